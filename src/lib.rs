@@ -1,0 +1,5 @@
+//! dagwind: a headless workflow orchestrator on Postgres. `docs/architecture.md` is the map of these modules.
+
+pub mod coordinator;
+pub mod model;
+pub mod rules;

@@ -1,0 +1,26 @@
+//! The vocabulary that every other module shares. Pure: no I/O and no clock.
+
+pub mod connection;
+pub mod dag;
+pub mod dataset;
+pub mod event;
+pub mod ids;
+pub mod job;
+pub mod limits;
+pub mod mapping;
+pub mod operators;
+pub mod params;
+pub mod run;
+pub mod schedule;
+pub mod state;
+pub mod task;
+pub mod time;
+pub mod worker;
+
+/// A JSON object that keeps the order of its keys.
+pub type Object = serde_json::Map<String, serde_json::Value>;
+
+/// Lets stored documents leave out what was not set.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,65 @@
+//! The operators that nearly every DAG uses.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Arguments, Kind, Syntax};
+
+/// Does nothing. It joins or splits branches of the graph.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Empty {}
+
+impl Arguments for Empty {
+    const NAME: &'static str = "EmptyOperator";
+    const ALIASES: &'static [&'static str] = &["DummyOperator"];
+    const KIND: Kind = Kind::Marker;
+}
+
+/// Runs a command in Bash. The last line of its output becomes the task's XCom.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Bash {
+    /// The command, or the name of a `.sh` or `.bash` file that holds it.
+    pub bash_command: String,
+    /// The whole environment of the command, unless `append_env` is set.
+    pub env: Option<IndexMap<String, String>>,
+    /// Add `env` to the worker's environment instead of replacing it.
+    #[serde(default)]
+    pub append_env: bool,
+    /// The folder to run in; by default a fresh temporary one.
+    pub cwd: Option<String>,
+    /// The exit codes that skip the task.
+    #[serde(default = "exit_code_99")]
+    pub skip_on_exit_code: Option<OneOrMany<i32>>,
+}
+
+fn exit_code_99() -> Option<OneOrMany<i32>> {
+    Some(OneOrMany::One(99))
+}
+
+impl Arguments for Bash {
+    const NAME: &'static str = "BashOperator";
+    const TEMPLATED: &'static [(&'static str, Syntax)] =
+        &[("bash_command", Syntax::Shell), ("env", Syntax::Text), ("cwd", Syntax::Text)];
+    const TEMPLATE_EXTENSIONS: &'static [&'static str] = &[".sh", ".bash"];
+}
+
+/// An argument that takes one value or a list of them.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected one value of the right type, or a list of them")]
+#[schemars(inline)]
+pub enum OneOrMany<T> {
+    One(T),
+    Many(Vec<T>),
+}
+
+impl<T> OneOrMany<T> {
+    pub fn as_slice(&self) -> &[T] {
+        match self {
+            Self::One(one) => std::slice::from_ref(one),
+            Self::Many(many) => many,
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The arguments of the built-in operators. Each struct is the one source of its checks, schema and reference page.
+
+mod basic;
+
+use std::sync::LazyLock;
+
+pub use basic::*;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::Object;
+
+static CATALOG: LazyLock<Vec<Operator>> = LazyLock::new(|| {
+    vec![
+        Operator::of::<Empty>(),
+        Operator::of::<Bash>(),
+        // The rest, by family.
+    ]
+});
+
+pub fn catalog() -> &'static [Operator] {
+    &CATALOG
+}
+
+/// The built-in operator of this name or former name.
+pub fn find(name: &str) -> Option<&'static Operator> {
+    catalog().iter().find(|operator| operator.name == name || operator.aliases.contains(&name))
+}
+
+/// The language that a templated field is written in, which decides how caller text is kept from becoming syntax.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Syntax {
+    Text,
+    Shell,
+    Sql,
+    /// YAML or JSON.
+    Manifest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Does nothing, and so needs no worker.
+    Marker,
+    Action,
+    /// Also takes the arguments of [`SensorSpec`](super::task::SensorSpec).
+    Sensor,
+}
+
+/// An operator's own arguments. The struct refuses unknown fields, and its doc comments are the user's reference.
+pub trait Arguments: DeserializeOwned + JsonSchema {
+    const NAME: &'static str;
+    const ALIASES: &'static [&'static str] = &[];
+    const KIND: Kind = Kind::Action;
+    /// The fields whose strings, at any depth, are templates.
+    const TEMPLATED: &'static [(&'static str, Syntax)] = &[];
+    /// A templated string with one of these endings names a file that holds the template.
+    const TEMPLATE_EXTENSIONS: &'static [&'static str] = &[];
+
+    /// Rules between fields. It is called before rendering and again after.
+    fn check(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn read(arguments: &Object) -> Result<Self, ArgumentError> {
+        let read: Self = serde_path_to_error::deserialize(arguments).map_err(|error| ArgumentError {
+            field: error.path().iter().next().map(ToString::to_string),
+            message: error.into_inner().to_string(),
+        })?;
+        read.check().map_err(|message| ArgumentError { field: None, message })?;
+        Ok(read)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}{message}", field.as_ref().map(|field| format!("`{field}`: ")).unwrap_or_default())]
+pub struct ArgumentError {
+    pub field: Option<String>,
+    pub message: String,
+}
+
+/// What [`Arguments`] declares, for code that learns the operator's name at run time.
+pub struct Operator {
+    pub name: &'static str,
+    pub aliases: &'static [&'static str],
+    pub kind: Kind,
+    pub templated: &'static [(&'static str, Syntax)],
+    pub template_extensions: &'static [&'static str],
+    pub schema: fn(&mut SchemaGenerator) -> Schema,
+    pub check: fn(&Object) -> Result<(), ArgumentError>,
+    /// The names of its arguments.
+    pub fields: Vec<String>,
+}
+
+impl Operator {
+    fn of<A: Arguments>() -> Self {
+        let schema = A::json_schema(&mut SchemaGenerator::default());
+        let properties = schema.get("properties").and_then(|properties| properties.as_object());
+        Self {
+            name: A::NAME,
+            aliases: A::ALIASES,
+            kind: A::KIND,
+            templated: A::TEMPLATED,
+            template_extensions: A::TEMPLATE_EXTENSIONS,
+            schema: A::json_schema,
+            check: |arguments| A::read(arguments).map(drop),
+            fields: properties.into_iter().flat_map(|properties| properties.keys().cloned()).collect(),
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! The scheduling rules. Pure: no I/O and no clock.
+
+pub mod graph;
