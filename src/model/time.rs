@@ -2,7 +2,8 @@
 
 use std::{borrow::Cow, fmt, time::Duration};
 
-use chrono::{DateTime, SecondsFormat, TimeDelta, TimeZone, Timelike, Utc};
+use chrono::{DateTime, NaiveDateTime, Offset, SecondsFormat, TimeDelta, TimeZone, Timelike, Utc};
+use chrono_tz::Tz;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -12,6 +13,13 @@ pub type Timestamp = DateTime<Utc>;
 pub fn isoformat<Zone: TimeZone>(moment: &DateTime<Zone>) -> String {
     let precision = if moment.nanosecond() < 1000 { SecondsFormat::Secs } else { SecondsFormat::Micros };
     moment.to_rfc3339_opts(precision, false)
+}
+
+/// The moment that a zone's clocks show as `wall`, as Airflow places it: a time that comes twice is the later one,
+/// and one that is skipped moves on by the length of the gap.
+pub fn from_wall_clock(wall: NaiveDateTime, zone: Tz) -> Timestamp {
+    let skipped = || (wall - zone.offset_from_utc_datetime(&(wall - TimeDelta::days(1))).fix()).and_utc();
+    zone.from_local_datetime(&wall).latest().map_or_else(skipped, |moment| moment.to_utc())
 }
 
 /// The stretch of time whose data a run covers.
