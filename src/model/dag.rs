@@ -122,6 +122,9 @@ pub struct Code {
     /// Whether running the file again may give other values, because it read the clock or the world outside.
     #[serde(default)]
     pub volatile: bool,
+    /// The other files of the bundle that the DAG depends on.
+    #[serde(default)]
+    pub uses: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -62,7 +62,7 @@ impl MapInput {
         }
     }
 
-    fn length<E>(&self, of_output: &impl Fn(&Name) -> Result<u64, E>) -> Result<u64, E> {
+    pub fn length<E>(&self, of_output: &impl Fn(&Name) -> Result<u64, E>) -> Result<u64, E> {
         let lengths =
             |inputs: &[Self]| inputs.iter().map(|input| input.length(of_output)).collect::<Result<Vec<_>, E>>();
         Ok(match self {

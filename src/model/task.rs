@@ -236,7 +236,7 @@ pub struct SensorSpec {
     pub soft_fail: bool,
     /// Log an error in a poke and poke again, instead of failing.
     pub silent_fail: bool,
-    /// Skip instead of failing, whatever the cause.
+    /// Skip instead of failing when a poke meets an error.
     pub never_fail: bool,
     /// Double the time between pokes each time, up to `max_wait`.
     pub exponential_backoff: bool,

@@ -22,6 +22,22 @@ pub fn from_wall_clock(wall: NaiveDateTime, zone: Tz) -> Timestamp {
     zone.from_local_datetime(&wall).latest().map_or_else(skipped, |moment| moment.to_utc())
 }
 
+/// Reads an ISO 8601 date, or date and time, as authors write them. One that names no offset is in `zone`.
+pub fn parse_moment(text: &str, zone: Tz) -> Result<Timestamp, String> {
+    const DATES: [&str; 2] = ["%Y-%m-%d", "%Y%m%d"];
+    const TIMES: [&str; 3] = ["%H:%M:%S%.f", "%H:%M", "%H%M%S%.f"];
+    let mut written = text.trim().replacen(['T', 't'], " ", 1);
+    if !written.contains(' ') {
+        written.push_str(" 00:00");
+    }
+    let read = |format: String| match DateTime::parse_from_str(&written, &format!("{format}%#z")) {
+        Ok(moment) => Some(moment.to_utc()),
+        Err(_) => NaiveDateTime::parse_from_str(&written, &format).ok().map(|wall| from_wall_clock(wall, zone)),
+    };
+    (DATES.iter().flat_map(|date| TIMES.map(|time| format!("{date} {time}"))).find_map(read))
+        .ok_or_else(|| format!("`{text}` is not a date; write it like 2027-01-31 or 2027-01-31T09:00:00+09:00"))
+}
+
 /// The stretch of time whose data a run covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Interval {

@@ -30,6 +30,8 @@ pub struct Bash {
     pub append_env: bool,
     /// The folder to run in; by default a fresh temporary one.
     pub cwd: Option<String>,
+    /// The encoding of the command's output; by default UTF-8.
+    pub output_encoding: Option<String>,
     /// The exit codes that skip the task.
     #[serde(default = "exit_code_99")]
     pub skip_on_exit_code: Option<OneOrMany<i32>>,

@@ -1,11 +1,19 @@
 //! The arguments of the built-in operators. Each struct is the one source of its checks, schema and reference page.
 
 mod basic;
+mod branch;
+mod calendar;
+mod cross;
+mod sensors;
 
 use std::sync::LazyLock;
 
 pub use basic::*;
+pub use branch::*;
+pub use calendar::*;
+pub use cross::*;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
+pub use sensors::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::Object;
@@ -14,7 +22,18 @@ static CATALOG: LazyLock<Vec<Operator>> = LazyLock::new(|| {
     vec![
         Operator::of::<Empty>(),
         Operator::of::<Bash>(),
-        // The rest, by family.
+        Operator::of::<LatestOnly>(),
+        Operator::of::<BranchDateTime>(),
+        Operator::of::<BranchDayOfWeek>(),
+        Operator::of::<TriggerDagRun>(),
+        Operator::of::<ExternalTaskSensor>(),
+        Operator::of::<ExternalTaskMarker>(),
+        Operator::of::<FileSensor>(),
+        Operator::of::<BashSensor>(),
+        Operator::of::<DateTimeSensor>(),
+        Operator::of::<TimeSensor>(),
+        Operator::of::<TimeDeltaSensor>(),
+        Operator::of::<DayOfWeekSensor>(),
     ]
 });
 
