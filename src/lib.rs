@@ -3,3 +3,4 @@
 pub mod coordinator;
 pub mod model;
 pub mod rules;
+pub mod template;
