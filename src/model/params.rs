@@ -32,11 +32,18 @@ impl Param {
         if self.schema.is_empty() {
             return Ok(());
         }
-        let validator = jsonschema::options()
+        self.validator()?.validate(value).map_err(|error| error.to_string())
+    }
+
+    pub fn check_schema(&self) -> Result<(), String> {
+        self.validator().map(drop)
+    }
+
+    fn validator(&self) -> Result<jsonschema::Validator, String> {
+        jsonschema::options()
             .should_validate_formats(true)
             .build(&Value::Object(self.schema.clone()))
-            .map_err(|error| format!("its schema is not valid: {error}"))?;
-        validator.validate(value).map_err(|error| error.to_string())
+            .map_err(|error| format!("its schema is not valid: {error}"))
     }
 }
 

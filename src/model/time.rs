@@ -1,9 +1,12 @@
 //! Moments and lengths of time.
 
-use std::{borrow::Cow, fmt, time::Duration};
+use std::{borrow::Cow, fmt, sync::LazyLock, time::Duration};
 
-use chrono::{DateTime, NaiveDateTime, Offset, SecondsFormat, TimeDelta, TimeZone, Timelike, Utc};
+use chrono::{
+    DateTime, NaiveDate, NaiveDateTime, NaiveTime, Offset, SecondsFormat, TimeDelta, TimeZone, Timelike, Utc,
+};
 use chrono_tz::Tz;
+use regex::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -22,20 +25,34 @@ pub fn from_wall_clock(wall: NaiveDateTime, zone: Tz) -> Timestamp {
     zone.from_local_datetime(&wall).latest().map_or_else(skipped, |moment| moment.to_utc())
 }
 
-/// Reads an ISO 8601 date, or date and time, as authors write them. One that names no offset is in `zone`.
+/// Reads a date, or date and time, in any spelling whose order is beyond doubt: the year comes first, or the month
+/// is a word. One that names no offset is in `zone`.
 pub fn parse_moment(text: &str, zone: Tz) -> Result<Timestamp, String> {
-    const DATES: [&str; 2] = ["%Y-%m-%d", "%Y%m%d"];
-    const TIMES: [&str; 3] = ["%H:%M:%S%.f", "%H:%M", "%H%M%S%.f"];
-    let mut written = text.trim().replacen(['T', 't'], " ", 1);
-    if !written.contains(' ') {
-        written.push_str(" 00:00");
-    }
-    let read = |format: String| match DateTime::parse_from_str(&written, &format!("{format}%#z")) {
-        Ok(moment) => Some(moment.to_utc()),
-        Err(_) => NaiveDateTime::parse_from_str(&written, &format).ok().map(|wall| from_wall_clock(wall, zone)),
-    };
-    (DATES.iter().flat_map(|date| TIMES.map(|time| format!("{date} {time}"))).find_map(read))
-        .ok_or_else(|| format!("`{text}` is not a date; write it like 2027-01-31 or 2027-01-31T09:00:00+09:00"))
+    read_moment(text.trim(), zone).ok_or_else(|| {
+        format!("`{text}` is not a date, or not clearly one; write it like 2027-01-31 or 2027-01-31T09:00:00+09:00")
+    })
+}
+
+fn read_moment(text: &str, zone: Tz) -> Option<Timestamp> {
+    const DAYS: [&str; 8] =
+        ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y년 %m월 %d일", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%Y%m%d"];
+    const TIMES: [&str; 5] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%H%M%S%.f"];
+    // The day must show a whole year: chrono would take `01/02/03` as a day in the year 1.
+    static PARTS: LazyLock<Regex> = LazyLock::new(|| {
+        let day = r"[0-9]{4}[^0-9].*?|.*?[^0-9][0-9]{4}|[0-9]{8}";
+        let time = r"(?:[0-9]{1,2}:|[0-9]{6})[0-9:.]*(?: ?[AaPp][Mm])?";
+        Regex::new(&format!(r"^(?<day>{day})\.?(?:[Tt ] *(?<time>{time}) *(?<offset>[Zz+-].*|UTC)?)?$"))
+            .expect("the pattern is valid")
+    });
+    let parts = PARTS.captures(text)?;
+    let day = DAYS.iter().find_map(|format| NaiveDate::parse_from_str(&parts["day"], format).ok())?;
+    let wall = day.and_time(match parts.name("time") {
+        Some(time) => TIMES.iter().find_map(|format| NaiveTime::parse_from_str(time.as_str(), format).ok())?,
+        None => NaiveTime::MIN,
+    });
+    let Some(offset) = parts.name("offset") else { return Some(from_wall_clock(wall, zone)) };
+    let with_offset = format!("{wall}{}", offset.as_str().replace("UTC", "Z"));
+    DateTime::parse_from_str(&with_offset, "%F %T%.f%#z").ok().map(|moment| moment.to_utc())
 }
 
 /// The stretch of time whose data a run covers.

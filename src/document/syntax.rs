@@ -1,0 +1,160 @@
+//! From bytes to plain values, and from a path among those values back to a line. JSON is read as the YAML it is.
+
+use std::{fmt, sync::LazyLock};
+
+use regex::bytes::RegexSet;
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, SeqAccess, Visitor},
+};
+use serde_json::Value;
+use serde_saphyr::{MessageFormatter, Options, Spanned, UserMessageFormatter, budget::BudgetBreach};
+
+use super::{Code, Problem, Source, fields::current_name};
+use crate::model::{
+    Object,
+    limits::{InputLimits, within},
+};
+
+pub(super) const SIZE_SETTING: &str = "DAGWIND_MAX_BODY_BYTES";
+const MAX_DEPTH: usize = 48;
+/// A document may hold one value for each this many bytes of the size limit, copies through aliases included.
+const BYTES_PER_VALUE: usize = 8;
+
+/// Whether a YAML or JSON file in a folder of DAGs is meant as one. A document with a syntax error still is.
+pub fn is_document(bytes: &[u8]) -> bool {
+    static KEYS: LazyLock<RegexSet> = LazyLock::new(|| {
+        let key = |name| format!(r#"(?m-u)(^|[\s{{,\xBF\xFE\xFF])["']?{name}["']?\s*:"#);
+        RegexSet::new(["dag_id", "tasks", "operator"].map(key)).expect("the patterns are valid")
+    });
+    // Without its zero bytes UTF-16 matches too, and so gets its error instead of being passed over.
+    let bytes: Vec<u8> = bytes.iter().copied().filter(|&byte| byte != 0).collect();
+    KEYS.matches(&bytes).matched_all()
+}
+
+pub(super) fn decode(bytes: &[u8]) -> Result<&str, String> {
+    let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    text.map(|text| text.trim_start_matches('\u{feff}'))
+        .ok_or_else(|| "it is not UTF-8 text (it may be UTF-16 or a Windows code page); save it as UTF-8".to_owned())
+}
+
+pub(super) fn parse<'a>(bytes: &'a [u8], source: &Source) -> Result<(&'a str, Object), Problem> {
+    let problem = |line, code, message| Problem { file: source.file.to_owned(), line, code, message };
+    within("the document's size, in bytes,", bytes.len(), source.limits.max_body_bytes, SIZE_SETTING)
+        .map_err(|message| problem(None, Code::LimitExceeded, message))?;
+    let text = decode(bytes).map_err(|message| problem(None, Code::Encoding, message))?;
+    match serde_saphyr::from_str_with_options(text, options(source.limits)) {
+        Ok(Value::Object(written)) => Ok((text, written)),
+        Ok(_) => Err(problem(None, Code::Syntax, "a DAG document is a mapping with `dag_id` and `tasks`".to_owned())),
+        Err(error) => {
+            let line = error.location().and_then(|location| u32::try_from(location.line()).ok());
+            let written = line.and_then(|line| text.lines().nth((line as usize).checked_sub(1)?));
+            let (code, message) = explain(&error, written.unwrap_or_default());
+            Err(problem(line, code, message))
+        }
+    }
+}
+
+fn explain(error: &serde_saphyr::Error, line: &str) -> (Code, String) {
+    match error.budget_breach() {
+        Some(BudgetBreach::Depth { .. }) => {
+            (Code::LimitExceeded, format!("values are nested past the limit of {MAX_DEPTH} levels"))
+        }
+        Some(_) => (
+            Code::LimitExceeded,
+            format!("with its aliases filled in, the document holds more than the limit allows ({SIZE_SETTING})"),
+        ),
+        None => {
+            let content = line.trim_start();
+            let value = content.split_once(": ").map_or("", |(_, value)| value.trim_start());
+            let hint = if line[..line.len() - content.len()].contains(|blank| blank != ' ') {
+                "; indent with plain spaces, not tabs or other blanks"
+            } else if value.starts_with("{{") || value.starts_with(['*', '@']) || value.contains(": ") {
+                "; a value that starts with `{{`, `*` or `@`, or holds `: `, needs quotes around it"
+            } else {
+                ""
+            };
+            (Code::Syntax, format!("{}{hint}", UserMessageFormatter.format_message(error.without_snippet())))
+        }
+    }
+}
+
+fn options(limits: &InputLimits) -> Options {
+    let values = limits.max_body_bytes / BYTES_PER_VALUE;
+    serde_saphyr::options! {
+        // `no`, `010` and `2027_01` are names and codes far more often than they are a boolean or numbers.
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        allow_numeric_underscores: false,
+        reject_unsupported_tags: true,
+        with_snippet: false,
+        // The budget counts copies too, and its refusal is the one that is explained.
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: usize::MAX },
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_events: values,
+            max_nodes: values,
+            max_aliases: values,
+            max_anchors: values,
+            max_merge_keys: values,
+            max_total_scalar_bytes: limits.max_body_bytes,
+            // Thousands of tasks may share one anchor.
+            enforce_alias_anchor_ratio: false,
+        },
+    }
+}
+
+/// The keys and items of a document, each with its line.
+#[derive(Default)]
+pub(super) struct Outline(Vec<(String, u64, Outline)>);
+
+impl Outline {
+    pub fn of(text: &str, limits: &InputLimits) -> Self {
+        serde_saphyr::from_str_with_options(text, options(limits)).unwrap_or_default()
+    }
+
+    /// The line of the last step of the path that was written.
+    pub fn line(&self, path: &[String]) -> Option<u32> {
+        let (step, rest) = path.split_first()?;
+        let (_, line, inner) = self.0.iter().find(|(key, ..)| key == step || current_name(key) == step)?;
+        inner.line(rest).or_else(|| u32::try_from(*line).ok().filter(|&line| line > 0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Outline {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+macro_rules! scalars {
+    ($($visit:ident($($kind:ty)?))*) => {$(
+        fn $visit<E>(self $(, _: $kind)?) -> Result<Self, E> {
+            Ok(self)
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Outline {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("any value")
+    }
+
+    scalars! { visit_unit() visit_none() visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_f64(f64) visit_str(&str) }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(item) = items.next_element::<Spanned<Self>>()? {
+            self.0.push((self.0.len().to_string(), item.referenced.line(), item.value));
+        }
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((key, inner)) = entries.next_entry::<Spanned<String>, Self>()? {
+            self.0.push((key.value, key.defined.line(), inner));
+        }
+        Ok(self)
+    }
+}
