@@ -3,5 +3,7 @@
 pub mod coordinator;
 pub mod document;
 pub mod model;
+pub mod operators;
 pub mod rules;
 pub mod template;
+pub mod worker;

@@ -12,7 +12,7 @@ use super::{
     ids::{LeaseId, Name, VersionId},
     run::{Run, Try},
     state::{Hold, Occasion, TaskState},
-    time::Timestamp,
+    time::{Span, Timestamp},
 };
 
 /// What the scheduler tells a worker, always after the commit that decided it.
@@ -222,6 +222,10 @@ impl Failure {
 
     pub fn of_class(class: &str, message: impl Into<String>) -> Self {
         Self { message: message.into(), class: class.into(), ..Self::default() }
+    }
+
+    pub fn past_execution_timeout(limit: Span) -> Self {
+        Self::of_class("AirflowTaskTimeout", format!("The task ran past its `execution_timeout` of {limit}"))
     }
 
     pub fn fatal(self) -> Self {

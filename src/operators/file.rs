@@ -1,0 +1,103 @@
+//! FileSensor.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use async_trait::async_trait;
+use glob::{MatchOptions, Pattern};
+use tokio::sync::Semaphore;
+
+use super::{
+    Halt, Task,
+    sensor::{Poke, Sensor},
+};
+use crate::model::{job::Failure, operators::FileSensor};
+
+/// A crowd of sensors that poke together must not take every blocking thread, or every database connection.
+static LOOKS: Semaphore = Semaphore::const_new(16);
+
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+
+pub struct Search {
+    pattern: PathBuf,
+    /// The connection whose folder is not yet joined to the pattern.
+    connection: Option<Box<str>>,
+    recursive: bool,
+}
+
+impl Search {
+    pub fn new(arguments: FileSensor) -> Self {
+        let FileSensor { filepath, fs_conn_id, recursive } = arguments;
+        Self { pattern: filepath.into(), connection: Some(fs_conn_id.into()), recursive }
+    }
+}
+
+async fn folder_of(task: &Task, conn_id: &str) -> Result<PathBuf, Failure> {
+    match task.host.connection(conn_id).await? {
+        Some(connection) => Ok(connection.extras().get("path").and_then(|path| path.as_str()).unwrap_or("").into()),
+        None if conn_id == FileSensor::default_connection() => Ok("/".into()),
+        None => Err(Failure::of_class("AirflowNotFoundException", format!("there is no connection `{conn_id}`"))),
+    }
+}
+
+#[async_trait]
+impl Sensor for Search {
+    async fn poke(&mut self, task: &Task) -> Result<Poke, Halt> {
+        let _turn = LOOKS.acquire().await;
+        if let Some(conn_id) = &self.connection {
+            self.pattern = folder_of(task, conn_id).await?.join(&self.pattern);
+            self.connection = None;
+        }
+        let (pattern, recursive) = (self.pattern.clone(), self.recursive);
+        let look = tokio::task::spawn_blocking(move || {
+            let parts: Vec<&str> = pattern.iter().filter_map(|part| part.to_str()).collect();
+            any_match(Path::new("."), &parts, recursive)
+        });
+        let found = look.await.map_err(|error| Failure::new(error.to_string()))?;
+        Ok(if found { Poke::Done(None) } else { Poke::NotYet })
+    }
+
+    fn subject(&self, _: &Task) -> String {
+        format!("the file {}", self.pattern.display())
+    }
+}
+
+/// Matches as Python's `glob` does, where a wildcard passes over hidden names and no pattern is an error.
+fn any_match(folder: &Path, parts: &[&str], recursive: bool) -> bool {
+    let Some((&part, rest)) = parts.split_first() else { return holds_a_file(folder) };
+    if !part.contains(WILDCARDS) {
+        return any_match(&folder.join(part), rest, recursive);
+    }
+    let mut entries = entries(folder).filter(|entry| part.starts_with('.') || !is_hidden(entry));
+    if recursive && part == "**" {
+        return any_match(folder, rest, recursive)
+            || entries.any(|entry| entry.path().is_dir() && any_match(&entry.path(), parts, recursive));
+    }
+    let mut letters: Vec<char> = part.chars().collect();
+    letters.dedup_by(|a, b| *a == '*' && *b == '*');
+    let part = String::from_iter(letters);
+    let Ok(pattern) = Pattern::new(&part).or_else(|_| Pattern::new(&part.replace('[', "[[]"))) else { return false };
+    entries.any(|entry| {
+        pattern.matches_with(&entry.file_name().to_string_lossy(), MatchOptions::new())
+            && any_match(&entry.path(), rest, recursive)
+    })
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
+fn is_hidden(entry: &fs::DirEntry) -> bool {
+    entry.file_name().as_encoded_bytes().starts_with(b".")
+}
+
+fn holds_a_file(path: &Path) -> bool {
+    let Ok(found) = path.metadata() else { return false };
+    let counts = |entry: fs::DirEntry| match entry.file_type() {
+        Ok(kind) if kind.is_dir() => holds_a_file(&entry.path()),
+        _ => !entry.path().is_dir(),
+    };
+    found.is_file() || entries(path).any(counts)
+}

@@ -1,0 +1,158 @@
+//! What each built-in operator does. An operator is a future: the worker stops it by dropping it.
+
+mod bash;
+mod branch;
+mod clock;
+mod external;
+mod file;
+mod host;
+mod remote;
+pub mod sensor;
+mod task;
+mod trigger;
+
+use futures_util::future::BoxFuture;
+pub use host::{Exit, Host, Script, patiently};
+pub use remote::abort;
+use serde_json::Value;
+pub use task::{Dag, Task};
+
+use self::sensor::{Poke, Sensor};
+use crate::{
+    coordinator::CallError,
+    model::{
+        Object,
+        ids::Name,
+        job::Failure,
+        operators::{self as declared, ArgumentError, Arguments, Kind, Operator},
+        state::TaskState,
+        task::SensorSpec,
+        time::Timestamp,
+    },
+};
+
+pub type Ending = Result<Done, Halt>;
+
+#[derive(Debug, Default)]
+pub struct Done {
+    /// What `execute` returns in Airflow.
+    pub value: Option<Value>,
+    /// The downstream tasks that it rules out.
+    pub skip: Vec<Name>,
+}
+
+/// Why an operator ended without success.
+#[derive(Debug)]
+pub enum Halt {
+    Failed(Failure),
+    /// With the reason.
+    Skipped(String),
+    Suspended {
+        until: Timestamp,
+        shown_as: TaskState,
+        subject: String,
+    },
+}
+
+impl From<Failure> for Halt {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+impl From<CallError> for Halt {
+    fn from(error: CallError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+/// An operator that does its work once.
+trait Action: Arguments + Send + 'static {
+    fn execute(self, task: &Task) -> impl Future<Output = Ending> + Send;
+}
+
+/// The declaration of the built-in operator of this name.
+pub fn declaration(name: &str) -> Result<&'static Operator, Failure> {
+    declared::find(name).ok_or_else(|| unknown(name))
+}
+
+fn unknown(name: &str) -> Failure {
+    Failure::new(format!("this worker has no operator `{name}`; is its dagwind older than the server's?"))
+}
+
+/// Runs a built-in operator whose arguments are already rendered.
+pub async fn run(task: &Task, operator: &str, arguments: &Object, sensor: Option<SensorSpec>) -> Ending {
+    start(task.clone(), operator, arguments, sensor)?.await
+}
+
+/// As [`run`], but the future borrows nothing, so that a long wait does not keep the arguments alive.
+pub fn start(
+    task: Task,
+    operator: &str,
+    arguments: &Object,
+    sensor: Option<SensorSpec>,
+) -> Result<BoxFuture<'static, Ending>, Failure> {
+    let mut pacing = sensor.unwrap_or_default();
+    pacing.deferrable |= operator.ends_with("Async");
+    launch(operator, Launch { task, arguments, pacing: Some(pacing) })
+}
+
+/// Pokes a built-in sensor once, and says whether it is done.
+pub async fn poke(task: &Task, operator: &str, arguments: &Object) -> Result<bool, Halt> {
+    let done = launch(operator, Launch { task: task.clone(), arguments, pacing: None })?.await?;
+    Ok(done.value == Some(true.into()))
+}
+
+fn launch(operator: &str, launch: Launch) -> Result<BoxFuture<'static, Ending>, Failure> {
+    let declaration = declaration(operator)?;
+    let started = match declaration.name {
+        _ if declaration.kind == Kind::Marker => return Ok(Box::pin(async { Ok(Done::default()) })),
+        declared::Bash::NAME => launch.action::<declared::Bash>(),
+        declared::LatestOnly::NAME => launch.action::<declared::LatestOnly>(),
+        declared::BranchDateTime::NAME => launch.action::<declared::BranchDateTime>(),
+        declared::BranchDayOfWeek::NAME => launch.action::<declared::BranchDayOfWeek>(),
+        declared::TriggerDagRun::NAME => launch.action::<declared::TriggerDagRun>(),
+        declared::ExternalTaskSensor::NAME => launch.sensor(external::Lookout::new),
+        declared::FileSensor::NAME => launch.sensor(file::Search::new),
+        declared::BashSensor::NAME => launch.sensor(|sensor: declared::BashSensor| sensor),
+        declared::DateTimeSensor::NAME => launch.sensor(|sensor: declared::DateTimeSensor| sensor),
+        declared::TimeSensor::NAME => launch.sensor(|sensor: declared::TimeSensor| sensor),
+        declared::TimeDeltaSensor::NAME => launch.sensor(|sensor: declared::TimeDeltaSensor| sensor),
+        declared::DayOfWeekSensor::NAME => launch.sensor(|sensor: declared::DayOfWeekSensor| sensor),
+        name => return Err(unknown(name)),
+    };
+    started.map_err(|error| Failure::new(format!("{operator}: {error}")))
+}
+
+struct Launch<'a> {
+    task: Task,
+    arguments: &'a Object,
+    /// Absent for a single poke.
+    pacing: Option<SensorSpec>,
+}
+
+type Launched = Result<BoxFuture<'static, Ending>, ArgumentError>;
+
+impl Launch<'_> {
+    fn action<A: Action>(self) -> Launched {
+        let (action, task) = (A::read(self.arguments)?, self.task);
+        Ok(Box::pin(async move { action.execute(&task).await }))
+    }
+
+    fn sensor<A: Arguments, S: Sensor + 'static>(self, make: fn(A) -> S) -> Launched {
+        let (mut sensor, task, pacing) = (make(A::read(self.arguments)?), self.task, self.pacing);
+        Ok(match pacing {
+            Some(pacing) => Box::pin(async move { sensor::wait_for(&task, &pacing, &mut sensor).await }),
+            None => Box::pin(async move {
+                let is_done = matches!(sensor.poke(&task).await?, Poke::Done(_));
+                Ok(Done { value: Some(is_done.into()), ..Done::default() })
+            }),
+        })
+    }
+}

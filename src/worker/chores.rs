@@ -1,0 +1,49 @@
+//! Jobs that are not task attempts.
+
+use std::sync::Arc;
+
+use super::{Job, rendering};
+use crate::{
+    model::{
+        job::{Chore, Failure, Outcome, Reaction, Success},
+        state::Occasion,
+        task::Action,
+    },
+    operators::{self, Halt, Host, Task},
+};
+
+pub async fn perform(job: &Arc<Job>, chore: &Chore) -> Outcome {
+    let result = async {
+        match chore {
+            Chore::React(reaction) => react(job, reaction).await?,
+            Chore::Abort(attempt) => {
+                operators::abort(&Task::of_attempt(job.clone(), Arc::new(*attempt.clone())).await?).await;
+            }
+            Chore::Parse(_) | Chore::TestConnection { .. } => {
+                return Err(Failure::new("this worker cannot run Python"));
+            }
+        }
+        Ok(None)
+    };
+    result.await.map_or_else(Outcome::Failed, |result| Outcome::Succeeded(Success { result, ..Success::default() }))
+}
+
+/// Runs the callbacks and then the alerts. One that fails is logged, and keeps none of the others from running.
+async fn react(job: &Arc<Job>, reaction: &Reaction) -> Result<(), Failure> {
+    let task = Task::of_reaction(job.clone(), reaction).await?;
+    let occasion = reaction.occasion;
+    let is_for_dag = reaction.task.is_none() || occasion == Occasion::SlaMiss;
+    let reactions = if is_for_dag { &task.dag.spec().reactions } else { &task.spec().reactions };
+    for action in reactions.actions.iter().filter(|action| action.on == occasion) {
+        if let Err(Halt::Failed(failure)) = alert(job, &task, action).await {
+            job.log(&format!("The {} of `on_{occasion}` failed: {}", action.operator, failure.message));
+        }
+    }
+    Ok(())
+}
+
+async fn alert(job: &Arc<Job>, task: &Task, action: &Action) -> Result<(), Halt> {
+    let operator = operators::declaration(&action.operator)?;
+    let arguments = rendering::arguments_in(task.context(), job, task, operator, action.arguments.clone()).await?;
+    operators::run(task, &action.operator, &arguments, None).await.map(drop)
+}
