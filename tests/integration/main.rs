@@ -1,2 +1,3 @@
 //! Tests
+mod documents;
 mod timetables;

@@ -1,0 +1,68 @@
+//! The DAGs that Python files hand in.
+
+use dagwind::{
+    document::{Code, Problem, from_python},
+    model::{dag::DagSpec, limits::InputLimits, task::Runner},
+};
+use serde_json::{Value, json, to_value};
+
+use super::{SAMPLE, read, upstream};
+
+fn load(stored: Value) -> Result<DagSpec, Vec<Problem>> {
+    from_python(stored, "orders.py", &InputLimits::DEFAULT)
+}
+
+fn bash(task_id: &str, command: &str) -> Value {
+    json!({"task_id": task_id, "operator": "BashOperator", "arguments": {"bash_command": command}})
+}
+
+#[test]
+fn a_stored_dag_comes_back_unchanged() {
+    let spec = read(SAMPLE);
+    assert_eq!(load(to_value(&spec).unwrap()), Ok(spec));
+}
+
+#[test]
+fn a_template_that_only_jinja2_can_judge_moves_its_task_to_python() {
+    let spec = load(json!({"dag_id": "d", "tasks": [bash("a", "echo {{ ds }}"), bash("b", "echo {{ ds")]})).unwrap();
+    assert_eq!([spec.tasks[0].runner, spec.tasks[1].runner], [Runner::Builtin, Runner::Python]);
+}
+
+#[test]
+fn what_an_expansion_reads_is_put_upstream() {
+    let over_list = json!({"product": {"bash_command": {"output": "list"}}});
+    let spec = load(json!({
+        "dag_id": "d",
+        "groups": [{"group_id": "g", "expand": over_list}],
+        "tasks": [
+            bash("list", "ls"),
+            {"task_id": "each", "operator": "BashOperator", "expand": over_list},
+            {"task_id": "g.first", "operator": "Mine", "runner": "python", "group": "g"},
+            {"task_id": "g.second", "operator": "Mine", "runner": "python", "group": "g", "upstream": ["g.first"]},
+        ],
+    }))
+    .unwrap();
+    assert_eq!(["each", "g.first", "g.second"].map(|id| upstream(&spec, id)), ["list", "list", "g.first"]);
+}
+
+#[test]
+fn faults_name_the_dag_and_the_task() {
+    let found = load(json!({
+        "dag_id": "d",
+        "timing": {"schedule": {"kind": "intervals", "ticks": {"cron": {"expression": "daily"}}}},
+        "params": {"n": {"default": null, "schema": {"type": "integer"}}},
+        "tasks": [{"task_id": "a", "operator": "BashOperator", "upstream": ["a", "b"]}],
+    }))
+    .unwrap_err();
+    let codes: Vec<Code> = found.iter().map(|problem| problem.code).collect();
+    let expected =
+        [Code::InvalidSchedule, Code::UnknownUpstream, Code::Cycle, Code::MissingArgument, Code::InvalidParam];
+    assert_eq!(codes, expected);
+    assert_eq!(found[3].to_string(), "orders.py: DAG `d`, task `a`: BashOperator needs `bash_command`");
+}
+
+#[test]
+fn a_dag_that_is_only_triggered_may_leave_a_param_to_its_triggers() {
+    let spec = load(json!({"dag_id": "d", "params": {"n": {"default": null, "schema": {"type": "integer"}}}})).unwrap();
+    assert_eq!(spec.params["n"].default, Some(Value::Null));
+}
