@@ -36,7 +36,7 @@ pub(super) fn takes(operator: &Operator, argument: &str) -> bool {
 pub(super) fn find_operator(name: &str, place: &Place, report: &mut Report) -> Option<&'static Operator> {
     let found = operators::find(name);
     if found.is_none() {
-        let class = name.rsplit('.').next().unwrap_or(name);
+        let class = name.split('.').rfind(|part| !part.is_empty()).unwrap_or(name);
         let hint = if class.contains("Python") {
             "; tasks that run Python belong in a Python file".to_owned()
         } else {

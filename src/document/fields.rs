@@ -16,6 +16,12 @@ pub(super) const FORMER_NAMES: [(&str, &str); 5] = [
     ("xcom_push", "do_xcom_push"),
 ];
 
+pub(super) const ODD_BLANK: &str = "replace the no-break or wide spaces, which come with pasted text, by plain ones";
+
+pub(super) fn is_odd_blank(letter: char) -> bool {
+    letter.is_whitespace() && !letter.is_ascii()
+}
+
 pub(super) fn current_name(key: &str) -> &str {
     FORMER_NAMES.iter().find(|(former, _)| *former == key).map_or(key, |(_, current)| current)
 }
@@ -62,6 +68,7 @@ pub(super) fn report_unknown<'a>(
         "depends_on" | "dependencies" | "needs" | "after" | "downstream" => {
             "; a task lists the tasks before it in `upstream`".to_owned()
         }
+        _ if key.contains(is_odd_blank) => format!("; {ODD_BLANK}"),
         _ => report.hint(key.trim_end_matches("_callback"), known),
     };
     report.add(&place.at(key), Code::UnknownArgument, format!("{owner} has no argument `{key}`{hint}"));

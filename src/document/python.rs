@@ -68,12 +68,16 @@ fn connect_sources(spec: &mut DagSpec) {
         edges.extend(task.expand.iter().flat_map(|expansion| expansion.sources()).map(|id| (index, id.clone())));
     }
     for (group, expansion) in spec.groups.iter().filter_map(|group| Some((group, group.expand.as_ref()?))) {
+        let sources = expansion.sources();
+        if sources.is_empty() {
+            continue;
+        }
         let is_inside = |task: &TaskSpec| spec.groups_of(task).any(|around| around.group_id == group.group_id);
         let members: Vec<(usize, &TaskSpec)> =
             spec.tasks.iter().enumerate().filter(|(_, task)| is_inside(task)).collect();
         let inside: HashSet<&Name> = members.iter().map(|(_, task)| &task.task_id).collect();
         for (index, _) in members.iter().filter(|(_, task)| !task.upstream.iter().any(|id| inside.contains(id))) {
-            edges.extend(expansion.sources().into_iter().map(|id| (*index, id.clone())));
+            edges.extend(sources.iter().map(|&id| (*index, id.clone())));
         }
     }
     for (index, source) in edges {

@@ -8,9 +8,15 @@ use serde::{
     de::{MapAccess, SeqAccess, Visitor},
 };
 use serde_json::Value;
-use serde_saphyr::{MessageFormatter, Options, Spanned, UserMessageFormatter, budget::BudgetBreach};
+use serde_saphyr::{
+    Error, ExternalMessageSource, MessageFormatter, Options, Spanned, UserMessageFormatter, budget::BudgetBreach,
+    granit_parser::ErrorKind,
+};
 
-use super::{Code, Problem, Source, fields::current_name};
+use super::{
+    Code, Problem, Source,
+    fields::{ODD_BLANK, current_name, is_odd_blank},
+};
 use crate::model::{
     Object,
     limits::{InputLimits, within},
@@ -48,35 +54,51 @@ pub(super) fn parse<'a>(bytes: &'a [u8], source: &Source) -> Result<(&'a str, Ob
         Ok(_) => Err(problem(None, Code::Syntax, "a DAG document is a mapping with `dag_id` and `tasks`".to_owned())),
         Err(error) => {
             let line = error.location().and_then(|location| u32::try_from(location.line()).ok());
-            let written = line.and_then(|line| text.lines().nth((line as usize).checked_sub(1)?));
-            let (code, message) = explain(&error, written.unwrap_or_default());
+            let (code, message) = explain(&error, text, line.unwrap_or(1) as usize);
             Err(problem(line, code, message))
         }
     }
 }
 
-fn explain(error: &serde_saphyr::Error, line: &str) -> (Code, String) {
-    match error.budget_breach() {
-        Some(BudgetBreach::Depth { .. }) => {
-            (Code::LimitExceeded, format!("values are nested past the limit of {MAX_DEPTH} levels"))
-        }
-        Some(_) => (
-            Code::LimitExceeded,
-            format!("with its aliases filled in, the document holds more than the limit allows ({SIZE_SETTING})"),
-        ),
-        None => {
-            let content = line.trim_start();
-            let value = content.split_once(": ").map_or("", |(_, value)| value.trim_start());
-            let hint = if line[..line.len() - content.len()].contains(|blank| blank != ' ') {
-                "; indent with plain spaces, not tabs or other blanks"
-            } else if value.starts_with("{{") || value.starts_with(['*', '@']) || value.contains(": ") {
-                "; a value that starts with `{{`, `*` or `@`, or holds `: `, needs quotes around it"
-            } else {
-                ""
-            };
-            (Code::Syntax, format!("{}{hint}", UserMessageFormatter.format_message(error.without_snippet())))
-        }
+fn explain(error: &Error, text: &str, line: usize) -> (Code, String) {
+    if is_too_deep(error) {
+        return (Code::LimitExceeded, format!("values are nested past the limit of {MAX_DEPTH} levels"));
     }
+    if error.budget_breach().is_some() {
+        let message = format!("with its aliases filled in, it holds more than the size limit allows ({SIZE_SETTING})");
+        return (Code::LimitExceeded, message);
+    }
+    // The parser often stumbles one line after the slip.
+    let nearby: Vec<&str> = text.lines().take(line).skip(line.saturating_sub(2)).collect();
+    let hint = nearby.into_iter().rev().find_map(likely_slip).map(|slip| format!("; {slip}")).unwrap_or_default();
+    (Code::Syntax, format!("{}{hint}", UserMessageFormatter.format_message(error)))
+}
+
+fn likely_slip(line: &str) -> Option<&'static str> {
+    let content = line.trim_start();
+    let value = content.split_once(": ").map_or("", |(_, value)| value.trim_start());
+    let is_plain = !value.starts_with(['"', '\'', '{', '[']);
+    if line.contains(is_odd_blank) {
+        Some(ODD_BLANK)
+    } else if line[..line.len() - content.len()].contains('\t') && !content.starts_with('"') {
+        Some("indent with plain spaces, not tabs")
+    } else if content.starts_with("//") {
+        Some("a comment starts with `#`, not `//`")
+    } else if value.starts_with("{{") || value.starts_with(['*', '@']) || (is_plain && value.contains(": ")) {
+        Some("a value that starts with `{{`, `*` or `@`, or holds `: `, needs quotes around it")
+    } else {
+        None
+    }
+}
+
+/// The scanner reads brackets ahead of the budget, and so has a refusal of its own.
+fn is_too_deep(error: &Error) -> bool {
+    if let Error::ExternalMessage { source, .. } = error.original_error()
+        && let ExternalMessageSource::Parser(scanned) = &**source
+    {
+        return matches!(scanned.kind(), ErrorKind::RecursionLimitExceeded);
+    }
+    matches!(error.budget_breach(), Some(BudgetBreach::Depth { .. }))
 }
 
 fn options(limits: &InputLimits) -> Options {

@@ -231,6 +231,7 @@ pub struct SensorSpec {
     pub poke_interval: Span,
     /// How long it waits in all before it fails.
     pub timeout: Span,
+    /// With `poke` it shows as `running` and keeps the slots of a pool that it names; with `reschedule` it does not.
     pub mode: SensorMode,
     /// Skip instead of failing when the time is up.
     pub soft_fail: bool,
@@ -240,6 +241,7 @@ pub struct SensorSpec {
     pub never_fail: bool,
     /// Double the time between pokes each time, up to `max_wait`.
     pub exponential_backoff: bool,
+    /// The longest time between two pokes.
     pub max_wait: Option<Span>,
     /// Show as `deferred` while it waits, and hold no pool.
     pub deferrable: bool,

@@ -70,6 +70,8 @@ fn each_fault_of_the_dag_is_named() {
         ("schedule: {every: 1h, at: 1h}", Code::InvalidSchedule, "only one of"),
         ("schedule: []", Code::InvalidSchedule, "is empty"),
         ("schedule: @daily", Code::Syntax, "needs quotes"),
+        ("catchup:\u{a0}true", Code::Syntax, "no-break"),
+        ("\u{a0}catchup: true", Code::UnknownArgument, "no-break"),
         ("catchup: no", Code::InvalidArgument, "true or false"),
         ("catchup: true\ncatchup: false", Code::Syntax, "catchup"),
         ("concurrency: 1\nmax_active_tasks: 2", Code::InvalidArgument, "two of its names"),
