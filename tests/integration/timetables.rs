@@ -14,7 +14,7 @@ use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 fn at(text: &str) -> Timestamp {
-    text.parse().unwrap()
+    text.parse().expect("it is a moment")
 }
 
 fn cron(expression: &str) -> Ticks {
@@ -26,7 +26,8 @@ fn intervals(expression: &str) -> Schedule {
 }
 
 fn timetable(schedule: Schedule, start: Option<&str>, catchup: bool) -> Timetable {
-    Timetable::new(&Timing { schedule, start_date: start.map(at), catchup, ..Timing::default() }).unwrap()
+    Timetable::new(&Timing { schedule, start_date: start.map(at), catchup, ..Timing::default() })
+        .expect("the schedule is sound")
 }
 
 fn dates(runs: impl Iterator<Item = ScheduledRun>) -> Vec<String> {
@@ -39,13 +40,13 @@ fn recorded_timetable(case: &Value) -> Result<Timetable, String> {
         Value::String(text) if text == "@once" => Schedule::Once,
         Value::String(text) => intervals(text),
         every => {
-            let span = Span::from_seconds(every["seconds"].as_f64().unwrap())?;
+            let span = Span::from_seconds(every["seconds"].as_f64().expect("it is a number"))?;
             Schedule::Intervals { ticks: Ticks::Every(Period { months: 0, span }) }
         }
     };
     Timetable::new(&Timing {
         schedule,
-        timezone: case["timezone"].as_str().unwrap().parse().unwrap(),
+        timezone: case["timezone"].as_str().and_then(|zone| zone.parse().ok()).expect("it is a zone"),
         start_date: case["start_date"].as_str().map(at),
         end_date: case["end_date"].as_str().map(at),
         catchup: case["catchup"] == true,

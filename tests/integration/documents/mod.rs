@@ -40,7 +40,7 @@ fn with_task(top: &str) -> String {
 }
 
 fn task<'a>(spec: &'a DagSpec, task_id: &str) -> &'a TaskSpec {
-    spec.tasks.iter().find(|task| &*task.task_id == task_id).unwrap()
+    spec.tasks.iter().find(|task| &*task.task_id == task_id).expect("the task is there")
 }
 
 fn upstream(spec: &DagSpec, task_id: &str) -> String {
@@ -48,5 +48,5 @@ fn upstream(spec: &DagSpec, task_id: &str) -> String {
 }
 
 fn at(text: &str) -> Timestamp {
-    text.parse().unwrap()
+    text.parse().expect("it is a moment")
 }

@@ -102,7 +102,6 @@ fn each_fault_of_a_task_is_named() {
         ("bash_command: ls, pool_slots: 0", Code::InvalidArgument, "1 or more"),
         ("bash_command: ls, retry_delay: soon", Code::InvalidArgument, "not a duration"),
         ("bash_command: ls, is_setup: true, is_teardown: true", Code::InvalidArgument, "both"),
-        ("bash_command: 'echo {{ ds'", Code::InvalidTemplate, "`bash_command`"),
         ("bash_command: load.sh", Code::MissingFile, "`load.sh`"),
         ("bash_command: ls, expand: {bash_command: [a]}", Code::InvalidExpansion, "both given and expanded"),
         ("expand: {bash_command: [a, 1]}", Code::InvalidArgument, "found integer `1`"),
@@ -116,6 +115,15 @@ fn each_fault_of_a_task_is_named() {
     has_one("tasks:\n  - task_id: a\n    bash_command: {{ ds }} x", Code::Syntax, "needs quotes");
     let inner = "{task_id: t, operator: BashOperator, expand: {bash_command: [a]}}";
     has_one(&format!("groups: [{{group_id: g, expand: {{x: [1]}}, tasks: [{inner}]}}]"), Code::NestedExpansion, "`g`");
+}
+
+#[test]
+fn a_broken_template_is_a_problem_at_any_depth() {
+    for (keys, field) in
+        [("bash_command: 'echo {{ ds'", "`bash_command`"), ("bash_command: ls, env: {A: '{% if %}'}", "`env`")]
+    {
+        has_one(&format!("tasks: [{{task_id: t, operator: BashOperator, {keys}}}]"), Code::InvalidTemplate, field);
+    }
 }
 
 #[test]
