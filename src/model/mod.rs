@@ -17,6 +17,7 @@ pub mod schedule;
 pub mod state;
 pub mod task;
 pub mod time;
+pub mod touched;
 pub mod worker;
 
 /// A JSON object that keeps the order of its keys.

@@ -1,0 +1,5 @@
+//! The tables, as diesel sees them: a file for each migration.
+
+mod scheduling;
+
+pub use scheduling::*;
