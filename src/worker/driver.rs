@@ -5,7 +5,6 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use tokio::time::timeout;
 
 use super::{
     Job, attempt, chores,
@@ -18,9 +17,6 @@ use crate::{
 
 /// How long the work may go on after its processes have ended, to read what they last wrote.
 const LAST_WORDS: Duration = Duration::from_millis(500);
-
-/// How long a stopped attempt tries to stop its remote job, before it leaves that to a chore.
-const ABORT_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Work that is ready to run.
 pub type Running = BoxFuture<'static, Outcome>;
@@ -86,18 +82,22 @@ async fn wind_up(job: &Arc<Job>, running: Option<Running>, ended: Result<Outcome
         Err(Cut::Interrupted(Interruption::Lost)) => return,
         Err(Cut::Interrupted(Interruption::Shutdown)) => {
             job.log("The worker is shutting down, and hands this wait over");
-            Outcome::Stopped
+            return job.close(Outcome::Stopped);
         }
         Err(Cut::Interrupted(Interruption::Stop)) => {
             job.log("Stopped on request");
-            abort_remote_job(job).await;
             Outcome::Stopped
         }
         Err(Cut::Interrupted(Interruption::Timeout(limit))) => {
-            abort_remote_job(job).await;
             Outcome::Failed(Failure::past_execution_timeout(limit))
         }
     };
+    if matches!(outcome, Outcome::Failed(_) | Outcome::Stopped) && job.has_remote_job() {
+        tokio::select! {
+            () = abort_remote_job(job) => {}
+            () = job.until_lost() => return,
+        }
+    }
     job.close(outcome);
 }
 
@@ -116,16 +116,9 @@ async fn let_processes_end(job: &Job, running: Running) {
 }
 
 async fn abort_remote_job(job: &Arc<Job>) {
-    let Work::Attempt(attempt) = &job.work else { return };
-    if !job.memo().is_some_and(|memo| memo.remote_job) {
-        return;
-    }
-    let abort = async {
-        if let Ok(task) = Task::of_attempt(job.clone(), attempt.clone()).await {
-            operators::abort(&task).await;
-        }
-    };
-    if timeout(ABORT_PATIENCE, abort).await.is_err() {
-        job.log("The remote job could not be stopped yet");
+    if let Work::Attempt(attempt) = &job.work
+        && let Ok(task) = Task::of_attempt(job.clone(), attempt.clone()).await
+    {
+        operators::abort(&task).await;
     }
 }

@@ -82,6 +82,10 @@ struct State {
 }
 
 impl State {
+    fn is_lost(&self) -> bool {
+        self.interruption == Some(Interruption::Lost)
+    }
+
     fn wake_driver(&mut self) {
         self.driver.take().into_iter().for_each(Waker::wake);
     }
@@ -115,6 +119,10 @@ impl Job {
 
     pub async fn until_ending(&self) {
         self.until(|state| state.interruption.is_some()).await;
+    }
+
+    pub(super) async fn until_lost(&self) {
+        self.until(State::is_lost).await;
     }
 
     async fn until(&self, holds: impl Fn(&State) -> bool) {
@@ -154,11 +162,21 @@ impl Job {
         if !self.life.is_draining() {
             return;
         }
-        let has_remote_job = self.memo().is_some_and(|memo| memo.remote_job);
-        let State { has_left_slot, may_be_handed_over, .. } = *self.state.lock();
-        if has_left_slot && (may_be_handed_over || has_remote_job) {
-            self.interrupt(Interruption::Shutdown);
+        let State { has_left_slot, may_be_handed_over, interruption, .. } = *self.state.lock();
+        match interruption {
+            None if has_left_slot && (may_be_handed_over || self.has_remote_job()) => {
+                self.interrupt(Interruption::Shutdown);
+            }
+            // A report would say that the remote job has stopped. Without one, another worker goes on stopping it.
+            Some(Interruption::Stop | Interruption::Timeout(_)) if self.has_remote_job() => {
+                self.interrupt(Interruption::Lost);
+            }
+            _ => {}
         }
+    }
+
+    pub(super) fn has_remote_job(&self) -> bool {
+        self.memo().is_some_and(|memo| memo.remote_job)
     }
 
     /// Adds output to the log. It waits while the server is behind, so that memory stays bounded.

@@ -56,10 +56,6 @@ impl State {
         self.outbox.is_urgent || self.log.backlog() >= CHUNK_BYTES
     }
 
-    fn is_lost(&self) -> bool {
-        self.interruption == Some(Interruption::Lost)
-    }
-
     /// Takes as much as one report holds. The outcome goes only with the last of everything else.
     fn next_report(&mut self) -> Report {
         self.outbox.is_sending_news = self.outbox.news.is_some();
