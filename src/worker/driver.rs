@@ -88,9 +88,7 @@ async fn wind_up(job: &Arc<Job>, running: Option<Running>, ended: Result<Outcome
             job.log("Stopped on request");
             Outcome::Stopped
         }
-        Err(Cut::Interrupted(Interruption::Timeout(limit))) => {
-            Outcome::Failed(Failure::past_execution_timeout(limit))
-        }
+        Err(Cut::Interrupted(Interruption::Timeout(limit))) => Outcome::Failed(Failure::past_execution_timeout(limit)),
     };
     if matches!(outcome, Outcome::Failed(_) | Outcome::Stopped) && job.has_remote_job() {
         tokio::select! {

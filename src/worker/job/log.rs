@@ -9,6 +9,9 @@ use crate::model::masking::Masker;
 /// The most that is kept of the end of a log which is too long.
 const LONGEST_END: usize = 1 << 20;
 
+/// Room for the line that says what is left out.
+const NOTICE: usize = 150;
+
 /// The most that is kept of output which is held back.
 const LONGEST_HELD: usize = 16 << 10;
 
@@ -99,7 +102,7 @@ impl Log {
             return self.more.get_or_insert_default().held.push(bytes, LONGEST_HELD);
         }
         let end = LONGEST_END.min(limit / 2);
-        let (beginning, rest) = bytes.split_at(bytes.len().min((limit - end).saturating_sub(self.total)));
+        let (beginning, rest) = bytes.split_at(bytes.len().min(limit.saturating_sub(self.total + NOTICE + end)));
         self.ready.extend_from_slice(beginning);
         self.total += beginning.len();
         if !rest.is_empty() {
