@@ -11,3 +11,4 @@ pub mod settings;
 pub mod store;
 pub mod template;
 pub mod worker;
+pub mod cli;

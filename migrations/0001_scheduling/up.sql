@@ -271,7 +271,8 @@ BEGIN
             state = excluded.state, version = excluded.version, backfill = excluded.backfill,
             queued_at = excluded.queued_at, started_at = excluded.started_at, ended_at = excluded.ended_at,
             updated_at = excluded.updated_at, cause = excluded.cause, clear_number = excluded.clear_number,
-            holds = excluded.holds, deadline_missed = excluded.deadline_missed, is_live = excluded.is_live;
+            holds = excluded.holds, deadline_missed = excluded.deadline_missed, is_live = excluded.is_live,
+            idempotency_key = coalesce(excluded.idempotency_key, runs.idempotency_key);
     END IF;
     IF instance_rows IS NOT NULL THEN
         INSERT INTO task_instances AS old SELECT * FROM jsonb_populate_recordset(NULL::task_instances, instance_rows)

@@ -94,3 +94,15 @@ impl From<Error> for CallError {
         }
     }
 }
+
+impl From<StepError> for CallError {
+    fn from(error: StepError) -> Self {
+        Error::from(error).into()
+    }
+}
+
+impl From<StoreError> for CallError {
+    fn from(error: StoreError) -> Self {
+        Error::from(error).into()
+    }
+}

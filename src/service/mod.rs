@@ -1,11 +1,14 @@
 //! One function per use case, each taking the caller: the only door for REST and gRPC.
 
 mod chores;
+mod coordinator;
+mod job_calls;
 mod error;
 
 use std::{ops::Deref, sync::Arc};
 
 pub use error::{Error, Kind, Result};
+use tokio_util::sync::CancellationToken;
 
 use crate::{scheduler::Scheduler, settings::ServerSettings, store::Db};
 
@@ -15,6 +18,8 @@ pub struct Service(Arc<Parts>);
 
 pub struct Parts {
     pub settings: ServerSettings,
+    /// Cancelled when the server stops.
+    pub stopping: CancellationToken,
     db: Db,
     scheduler: Scheduler,
 }
@@ -29,6 +34,6 @@ impl Deref for Service {
 
 impl Service {
     pub async fn start(settings: ServerSettings, db: Db, scheduler: Scheduler) -> anyhow::Result<Self> {
-        Ok(Self(Arc::new(Parts { settings, db, scheduler })))
+        Ok(Self(Arc::new(Parts { settings, stopping: CancellationToken::new(), db, scheduler })))
     }
 }

@@ -7,13 +7,13 @@ use super::{
     Json, Label, StoreResult,
     instances::InstanceRow,
     runs::RunRow,
-    schema::{chore_outcomes, dataset_deliveries, dataset_events, runs, task_instances, xcoms},
+    schema::{chore_outcomes, dataset_deliveries, dataset_events, log_chunks, runs, task_instances, xcoms},
 };
 use crate::{
     model::{
         Object,
         dataset::{DatasetEvent, EventSource},
-        ids::{ChoreId, DatasetEventId, Name, RunKey},
+        ids::{ChoreId, DatasetEventId, InstanceKey, Name, RunKey},
         job::Outcome,
         run::{Run, RunQuery, Try, XCom, XComQuery, default_run_id},
         state::{RunType, TaskState},
@@ -102,6 +102,23 @@ pub fn find_runs(conn: &mut PgConnection, wanted: &RunQuery) -> StoreResult<Vec<
     }
     let rows = query.order(runs::logical_date.desc()).limit(wanted.limit.map_or(i64::MAX, i64::from)).load(conn)?;
     Ok(rows.into_iter().map(Run::from).collect())
+}
+
+/// The run that was made under an idempotency key, and the digest of the request that made it.
+pub fn run_by_key(conn: &mut PgConnection, dag_id: &str, key: &str) -> StoreResult<Option<(Run, Option<String>)>> {
+    let keyed = runs::table.filter(runs::dag_id.eq(dag_id).and(runs::idempotency_key.eq(key)));
+    let found = keyed.select((RunRow::as_select(), runs::request_digest)).first::<(RunRow, _)>(conn).optional()?;
+    Ok(found.map(|(row, digest)| (row.into(), digest)))
+}
+
+/// The last `count` chunks of a try's log, joined.
+pub fn log_end(conn: &mut PgConnection, instance: &InstanceKey, try_number: i32, count: i64) -> StoreResult<Vec<u8>> {
+    let of_try = log_chunks::table
+        .filter(log_chunks::run.eq(instance.run.0).and(log_chunks::task_id.eq(&*instance.task_id)))
+        .filter(log_chunks::map_index.eq(instance.map_index).and(log_chunks::try_number.eq(try_number)));
+    let last_first = of_try.order((log_chunks::lease.desc(), log_chunks::sequence.desc())).limit(count);
+    let chunks: Vec<Vec<u8>> = last_first.select(log_chunks::bytes).load(conn)?;
+    Ok(chunks.into_iter().rev().flatten().collect())
 }
 
 /// The runs whose data interval shares a moment with `interval`, oldest first. An interval excludes its end,

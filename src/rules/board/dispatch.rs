@@ -114,7 +114,7 @@ impl Board {
             Bearer::Task(task) => self.start(Spot { run: ticket.run, task, map_index: ticket.map_index }),
             Bearer::Scope(scope) => {
                 let name = self.live(ticket.run).plan.scopes[scope].name.clone();
-                self.change_record(ticket.run, |record| drop(record.holds.insert(name)));
+                self.change_record(ticket.run, |record| record.holds.extend([name]));
             }
         }
         true

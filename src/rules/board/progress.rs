@@ -202,7 +202,7 @@ impl Board {
         }
         let is_idle = live.run().state != RunState::Running && live.leased == 0;
         if is_held && (live.scopes[scope].open == 0 || is_idle) {
-            self.change_record(key, |record| drop(record.holds.remove(&name)));
+            self.change_record(key, |record| record.holds.retain(|held| *held != name));
         }
     }
 }

@@ -53,6 +53,12 @@ impl Board {
         Ok(self.make_run(new, logical_date, interval.ok_or_else(never)?))
     }
 
+    /// Gives an existing run a new idempotency key, for a task that takes it over as its child.
+    pub fn adopt_run(&mut self, key: RunKey, idempotency_key: String) {
+        self.changes.births.insert(key, Birth { idempotency_key: Some(idempotency_key), ..Birth::default() });
+        self.changes.touched.runs.insert(key);
+    }
+
     /// The present, as a logical date. The clock is moved on, so that no two runs of one step get the same.
     pub(super) fn date_from_clock(&mut self) -> Timestamp {
         self.now += chrono::TimeDelta::microseconds(1);
@@ -161,7 +167,8 @@ impl Board {
             match self.run_obstacle(self.live(key).run()) {
                 None => self.change_run(key, |run| (run.state, run.started_at) = (RunState::Running, Some(now))),
                 Some(RunObstacle::FutureDate) => {
-                    return drop(self.ledger.timers.insert((logical_date, Timer::Gate(gate.clone()))));
+                    self.ledger.timers.insert((logical_date, Timer::Gate(gate.clone())));
+return;
                 }
                 Some(_) => return,
             }

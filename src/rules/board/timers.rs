@@ -58,8 +58,8 @@ impl Board {
     pub(super) fn fire_timers(&mut self) {
         while self.next_timer().is_some_and(|at| at <= self.now) {
             match self.ledger.timers.pop_first().map(|(_, timer)| timer) {
-                Some(Timer::Schedule(dag_id)) => drop(self.agenda.dags.insert(dag_id)),
-                Some(Timer::Gate(gate)) => drop(self.agenda.gates.insert(gate)),
+                Some(Timer::Schedule(dag_id)) => self.agenda.dags.extend([dag_id]),
+                Some(Timer::Gate(gate)) => self.agenda.gates.extend([gate]),
                 Some(Timer::Instance(spot)) if self.instance(spot).state == TaskState::UpForRetry => {
                     self.schedule_next_try(spot)
                 }

@@ -1,0 +1,54 @@
+//! The commands.
+
+mod logging;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::worker;
+
+/// A headless workflow orchestrator that runs Apache Airflow DAG files.
+#[derive(Parser)]
+#[command(name = "dagwind", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the APIs, schedule DAGs and run their tasks.
+    Serve(Box<serve::Serve>),
+    /// End the tasks of the worker that started this process, should it die or freeze.
+    #[command(hide = true)]
+    Supervise,
+}
+
+pub fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(code) => code,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    if matches!(command, Command::Supervise) {
+        return worker::supervisor::main().map(|()| ExitCode::SUCCESS);
+    }
+    rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen a provider yet");
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Serve(serve) => serve.run().await.map(|()| ExitCode::SUCCESS),
+            Command::Supervise => unreachable!("it needs no runtime"),
+        }
+    });
+    // A blocking call that still waits for the database must not hold the exit up.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,126 @@
+//! The server's side of the worker protocol.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use async_trait::async_trait;
+use tokio::sync::mpsc;
+
+use super::{Error, Result, Service, job_calls::JobScope};
+use crate::{
+    coordinator::{Blob, CallError, CallResult, Coordinator, JobCalls, WorkerCalls},
+    model::{
+        dag::{Manifest, Version},
+        event::Event,
+        ids::{LeaseId, VersionId, WorkerId},
+        job::{Failure, Order, Outcome, Receipt, Report},
+        worker::{PROTOCOL_VERSION, Welcome, WorkerSpec},
+    },
+    scheduler::StepError,
+    store::{StoreError, workers},
+};
+
+#[async_trait]
+impl Coordinator for Service {
+    async fn attach(&self, worker: WorkerId, held: Vec<LeaseId>) -> CallResult<mpsc::UnboundedReceiver<Order>> {
+        Ok(self.scheduler.attach(worker, held).await?)
+    }
+
+    fn for_job(&self, lease: LeaseId) -> Arc<dyn JobCalls> {
+        Arc::new(JobScope { service: self.clone(), lease })
+    }
+}
+
+#[async_trait]
+impl WorkerCalls for Service {
+    async fn join(&self, spec: WorkerSpec, protocol: u32) -> CallResult<Welcome> {
+        if protocol != PROTOCOL_VERSION {
+            return Err(CallError::Refused(format!(
+                "the worker speaks protocol {protocol} and the server {PROTOCOL_VERSION}; run the same dagwind on both"
+            )));
+        }
+        let terms = self.settings.lease_terms();
+        let joined = self.scheduler.transact(move |conn, announcement| {
+            announcement.touched.capacity = true;
+            announcement.events.push(Event::named("worker.joined").with_extra(&serde_json::json!({"worker": spec.name})));
+            workers::join(conn, &spec, terms.expire_after())
+        });
+        let (limits, timezone) = (self.settings.limits, self.settings.timezone);
+        Ok(Welcome { worker: joined.await?, terms, limits, timezone, airflow_config: self.airflow_config() })
+    }
+
+    async fn renew(&self, worker: WorkerId) -> CallResult<bool> {
+        let lasts = self.settings.lease_terms().expire_after();
+        Ok(self.db.run(move |conn| workers::renew(conn, worker, lasts)).await?)
+    }
+
+    async fn drain(&self, worker: WorkerId) -> CallResult<()> {
+        let drained = self.scheduler.transact(move |conn, announcement| {
+            announcement.touched.capacity = true;
+            workers::drain(conn, worker)
+        });
+        Ok(drained.await?)
+    }
+
+    async fn leave(&self, worker: WorkerId) -> CallResult<()> {
+        let left = self.scheduler.transact(move |conn, announcement| {
+            announcement.touched.capacity = true;
+            workers::remove(conn, worker)
+        });
+        Ok(left.await?)
+    }
+
+    async fn report(&self, report: Arc<Report>) -> CallResult<Receipt> {
+        let record = |report: Arc<Report>| self.scheduler.apply(Vec::new(), move |board| Ok(board.report(&report)));
+        match record(report.clone()).await {
+            // What cannot be stored fails its own attempt, rather than leave it running for ever.
+            Err(StepError::Store(StoreError::Refused(cause))) if report.outcome.is_some() => {
+                let outcome = Some(Outcome::Failed(Failure::new(format!("its result could not be stored: {cause}"))));
+                let (lease, sequence, log) = (report.lease, report.sequence, report.log.clone());
+                Ok(record(Arc::new(Report { lease, sequence, log, outcome, ..Report::default() })).await?)
+            }
+            receipt => Ok(receipt?),
+        }
+    }
+
+    async fn version(&self, id: VersionId) -> CallResult<Arc<Version>> {
+        Ok(self.plan(id).await?.version.clone())
+    }
+
+    async fn manifest(&self, digest: String) -> CallResult<Manifest> {
+        Err(CallError::NotFound(digest))
+    }
+
+    async fn blobs(&self, digests: Vec<String>) -> CallResult<Vec<Blob>> {
+        Err(CallError::NotFound(digests.concat()))
+    }
+}
+
+impl Service {
+    pub(super) async fn plan(&self, id: VersionId) -> Result<Arc<crate::rules::plan::Plan>> {
+        if let Some(plan) = self.scheduler.plans().cached(id) {
+            return Ok(plan);
+        }
+        let scheduler = self.scheduler.clone();
+        self.db.run(move |conn| scheduler.plans().get(conn, id).map_err(Error::from)).await
+    }
+
+    /// Our settings under the names that Airflow gives them.
+    fn airflow_config(&self) -> BTreeMap<String, BTreeMap<String, String>> {
+        let settings = &self.settings;
+        let timezone = if settings.timezone == chrono_tz::UTC { "utc" } else { settings.timezone.name() };
+        let options = [
+            ("core", "default_timezone", Some(timezone.to_owned())),
+            ("core", "dags_folder", settings.dags_folder.as_ref().map(|folder| folder.display().to_string())),
+            ("core", "parallelism", Some(settings.parallelism.unwrap_or(0).to_string())),
+            ("core", "max_active_runs_per_dag", Some(settings.max_active_runs_per_dag.to_string())),
+            ("core", "max_active_tasks_per_dag", Some(settings.max_active_tasks_per_dag.to_string())),
+            ("core", "max_map_length", Some(settings.limits.max_map_length.to_string())),
+            ("webserver", "base_url", Some(format!("http://{}", settings.listen))),
+        ];
+        let mut config: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
+        for (section, key, value) in options {
+            config.entry(section.into()).or_default().extend(value.map(|value| (key.into(), value)));
+        }
+        config
+    }
+}
