@@ -1,3 +1,7 @@
-//! Tests
+//! All the Rust tests, in one binary so that they are linked once.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking, in its helpers too")]
+
 mod documents;
+mod rules;
+mod support;
 mod timetables;
