@@ -40,6 +40,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     if matches!(command, Command::Supervise) {
         return worker::supervisor::main().map(|()| ExitCode::SUCCESS);
     }
+    #[expect(deprecated, reason = "the other provider would add minutes of C to every build")]
     rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen a provider yet");
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {

@@ -128,7 +128,7 @@ struct Agenda {
     dags: BTreeSet<Name>,
     /// Tasks that the run before holds back, by DAG and by the task whose end may free them.
     past_waiters: BTreeMap<(Name, Name), BTreeSet<(RunKey, TaskIndex)>>,
-    /// Those of them whose past has changed.
+    /// Tasks whose knowledge of the past is no longer good once this step is over.
     stirred: BTreeSet<(RunKey, TaskIndex)>,
     /// Leases whose workers may have to be told to stop.
     doubtful: Vec<(WorkerId, LeaseId)>,

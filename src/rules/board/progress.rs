@@ -120,6 +120,7 @@ impl Board {
         } else {
             live.tasks[task].past = Past::Allows;
             self.agenda.tasks.insert((run, task));
+            self.agenda.stirred.insert((run, task));
         }
     }
 
@@ -134,9 +135,11 @@ impl Board {
 
     pub(super) fn ask_again_about_the_past(&mut self) {
         for (run, task) in std::mem::take(&mut self.agenda.stirred) {
-            let waiter = self.runs.get(&run).and_then(|live| live.tasks.get(task));
-            if waiter.is_some_and(|waiter| waiter.waiting > 0 && matches!(waiter.past, Past::Blocks(_))) {
-                self.questions.insert(Question::Predecessor { run, task });
+            let Some(waiter) = self.runs.get_mut(&run).and_then(|live| live.tasks.get_mut(task)) else { continue };
+            match waiter.past {
+                Past::Blocks(_) if waiter.waiting > 0 => self.questions.extend([Question::Predecessor { run, task }]),
+                // A yes is good for one step only: the run before may be cleared at any time.
+                _ => waiter.past = Past::Unknown,
             }
         }
     }

@@ -39,6 +39,7 @@ impl Client {
     /// One that sends no credentials.
     pub fn new(url: &str) -> Self {
         // Another test may have been first.
+        #[expect(deprecated, reason = "the provider that the binary uses")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let http = reqwest::Client::builder().tls_certs_only([]).no_proxy().timeout(PATIENCE).build().unwrap();
         Self { url: url.into(), authorization: None, http }
