@@ -1,5 +1,6 @@
 //! dagwind: a headless workflow orchestrator on Postgres. `docs/architecture.md` is the map of these modules.
 
+pub mod cli;
 pub mod coordinator;
 pub mod document;
 pub mod model;
@@ -11,4 +12,3 @@ pub mod settings;
 pub mod store;
 pub mod template;
 pub mod worker;
-pub mod cli;

@@ -24,7 +24,8 @@ enum Format {
 
 impl Logging {
     pub fn start(&self) -> anyhow::Result<()> {
-        let logger = tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(&self.log)?).with_writer(std::io::stderr);
+        let logger =
+            tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(&self.log)?).with_writer(std::io::stderr);
         match self.log_format {
             Format::Text => logger.with_target(false).with_ansi(std::io::stderr().is_terminal()).init(),
             Format::Json => logger.json().flatten_event(true).with_span_list(false).init(),

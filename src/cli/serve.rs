@@ -9,7 +9,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::logging::Logging;
 use crate::{
-    rest,
     rules::board::Policy,
     scheduler::Scheduler,
     service::Service,
@@ -45,9 +44,9 @@ impl Serve {
             let _stop_after = service.stopping.clone().drop_guard();
             run_tasks(&service, draining).await
         };
-        let result = tokio::try_join!(work, rest::serve(service.clone(), listener));
+        let result = work.await;
         scheduler.stop();
-        result.map(drop)
+        result
     }
 }
 

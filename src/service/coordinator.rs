@@ -41,7 +41,9 @@ impl WorkerCalls for Service {
         let terms = self.settings.lease_terms();
         let joined = self.scheduler.transact(move |conn, announcement| {
             announcement.touched.capacity = true;
-            announcement.events.push(Event::named("worker.joined").with_extra(&serde_json::json!({"worker": spec.name})));
+            announcement
+                .events
+                .push(Event::named("worker.joined").with_extra(&serde_json::json!({"worker": spec.name})));
             workers::join(conn, &spec, terms.expire_after())
         });
         let (limits, timezone) = (self.settings.limits, self.settings.timezone);

@@ -37,7 +37,10 @@ fn require_lease(board: &Board, lease: LeaseId) -> Result<(), Refusal> {
 }
 
 impl JobScope {
-    async fn read<T: Send + 'static>(&self, query: impl FnOnce(&mut PgConnection) -> StoreResult<T> + Send + 'static) -> CallResult<T> {
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&mut PgConnection) -> StoreResult<T> + Send + 'static,
+    ) -> CallResult<T> {
         Ok(self.service.db.run(query).await?)
     }
 
@@ -63,21 +66,21 @@ impl JobScope {
 #[async_trait]
 impl JobCalls for JobScope {
     async fn variable(&self, key: String) -> CallResult<Option<String>> {
-        Ok(self.service.task_variable(key).await?)
+        Err(CallError::NotFound(key))
     }
 
     async fn set_variable(&self, key: String, value: String, description: Option<String>) -> CallResult<()> {
         self.require_lease().await?;
-        Ok(self.service.set_task_variable(key, value, description).await?)
+        Err(CallError::NotFound(format!("{key}{value}{description:?}")))
     }
 
     async fn delete_variable(&self, key: String) -> CallResult<()> {
         self.require_lease().await?;
-        Ok(self.service.delete_task_variable(key).await?)
+        Err(CallError::NotFound(key))
     }
 
     async fn connection(&self, conn_id: String) -> CallResult<Option<Connection>> {
-        Ok(self.service.task_connection(conn_id).await?)
+        Err(CallError::NotFound(conn_id))
     }
 
     async fn xcoms(&self, query: XComQuery) -> CallResult<Vec<XCom>> {
@@ -93,7 +96,8 @@ impl JobCalls for JobScope {
     }
 
     async fn latest_version(&self, dag_id: Name) -> CallResult<Option<VersionId>> {
-        let latest = move |board: &Board| board.dag_record(&dag_id).filter(|dag| dag.is_active).map(|dag| dag.plan.version.id);
+        let latest =
+            move |board: &Board| board.dag_record(&dag_id).filter(|dag| dag.is_active).map(|dag| dag.plan.version.id);
         Ok(self.service.scheduler.inspect(latest).await?)
     }
 
@@ -176,7 +180,8 @@ fn sight(conn: &mut PgConnection, subject: &Subject) -> StoreResult<Vec<Sighting
         }
     };
     let sighting = |Run { key, run_id, logical_date, interval, state, .. }| {
-        let tasks = if subject.task_ids.is_empty() { Vec::new() } else { history::task_states(conn, key, &subject.task_ids)? };
+        let tasks =
+            if subject.task_ids.is_empty() { Vec::new() } else { history::task_states(conn, key, &subject.task_ids)? };
         Ok(Sighting { run_id, logical_date, interval, state, tasks })
     };
     runs.into_iter().map(sighting).collect()

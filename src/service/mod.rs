@@ -2,8 +2,8 @@
 
 mod chores;
 mod coordinator;
-mod job_calls;
 mod error;
+mod job_calls;
 
 use std::{ops::Deref, sync::Arc};
 

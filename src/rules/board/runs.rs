@@ -168,7 +168,7 @@ impl Board {
                 None => self.change_run(key, |run| (run.state, run.started_at) = (RunState::Running, Some(now))),
                 Some(RunObstacle::FutureDate) => {
                     self.ledger.timers.insert((logical_date, Timer::Gate(gate.clone())));
-return;
+                    return;
                 }
                 Some(_) => return,
             }

@@ -52,7 +52,13 @@ pub struct Stored {
 
 pub fn spec(document: &str) -> DagSpec {
     let limits = InputLimits::DEFAULT;
-    let source = Source { file: "dag.yaml", timezone: chrono_tz::UTC, limits: &limits, default_dag_id: None, read_file: &|_| None };
+    let source = Source {
+        file: "dag.yaml",
+        timezone: chrono_tz::UTC,
+        limits: &limits,
+        default_dag_id: None,
+        read_file: &|_| None,
+    };
     document::from_text(document.as_bytes(), &source).unwrap()
 }
 
@@ -91,7 +97,8 @@ impl Bench {
     pub fn replace_worker(&mut self, slots: u32) {
         self.worker.0 += 1;
         let name = Name::from("worker");
-        let spec = WorkerSpec { hostname: name.clone(), unixname: name.clone(), name, queues: None, separate: false, slots };
+        let spec =
+            WorkerSpec { hostname: name.clone(), unixname: name.clone(), name, queues: None, separate: false, slots };
         self.capacity.workers = BTreeMap::from([(self.worker, Worker { spec, draining: false, session: 0 })]);
         (self.attempts, self.stopping) = Default::default();
         self.board.put_capacity(self.capacity.clone());
@@ -107,8 +114,11 @@ impl Bench {
 
     pub fn deploy(&mut self, spec: DagSpec) {
         self.versions += 1;
-        let (dag_id, last_interval) = (spec.dag_id.clone(), self.dags.get(&spec.dag_id).and_then(|dag| dag.last_interval));
-        let plan = Arc::new(Plan::new(Arc::new(Version { id: VersionId(self.versions), number: 1, spec, code: None })).unwrap());
+        let (dag_id, last_interval) =
+            (spec.dag_id.clone(), self.dags.get(&spec.dag_id).and_then(|dag| dag.last_interval));
+        let plan = Arc::new(
+            Plan::new(Arc::new(Version { id: VersionId(self.versions), number: 1, spec, code: None })).unwrap(),
+        );
         self.dags.insert(dag_id.clone(), DagRecord { plan, is_paused: false, is_active: true, last_interval });
         self.pause(&dag_id, false);
     }
@@ -163,7 +173,9 @@ impl Bench {
 
     pub fn keys(&self, run: RunKey, task_id: &str) -> Vec<InstanceKey> {
         let of_task = self.runs[&run].instances.keys().filter(|(id, _)| &**id == task_id);
-        of_task.map(|(task_id, map_index)| InstanceKey { run, task_id: task_id.clone(), map_index: *map_index }).collect()
+        of_task
+            .map(|(task_id, map_index)| InstanceKey { run, task_id: task_id.clone(), map_index: *map_index })
+            .collect()
     }
 
     /// A step that may change a finished run.
@@ -212,18 +224,21 @@ impl Bench {
     fn commit(&mut self) {
         let changes = self.board.take_changes();
         for &key in &changes.touched.runs {
-            let ((record, is_live), (_, plan)) = (self.board.run_record(key).unwrap(), self.board.run_with_plan(key).unwrap());
+            let ((record, is_live), (_, plan)) =
+                (self.board.run_record(key).unwrap(), self.board.run_with_plan(key).unwrap());
             let instances = self.runs.remove(&key).map(|stored| stored.instances).unwrap_or_default();
             self.runs.insert(key, Stored { record: record.clone(), plan: plan.clone(), is_live, instances });
         }
         for key in &changes.touched.instances {
-            let (instances, place) = (&mut self.runs.get_mut(&key.run).unwrap().instances, (key.task_id.clone(), key.map_index));
+            let (instances, place) =
+                (&mut self.runs.get_mut(&key.run).unwrap().instances, (key.task_id.clone(), key.map_index));
             match self.board.placement(key) {
                 Some(placement) => instances.insert(place, placement.instance.clone()),
                 None => instances.remove(&place),
             };
         }
-        self.dags.extend(changes.touched.dags.iter().map(|id| (id.clone(), self.board.dag_record(id).unwrap().clone())));
+        self.dags
+            .extend(changes.touched.dags.iter().map(|id| (id.clone(), self.board.dag_record(id).unwrap().clone())));
         self.events.extend(changes.events.into_iter().map(|event| event.event));
         for (_, lease, job) in changes.starts {
             match job {
@@ -248,13 +263,13 @@ impl Bench {
 
     fn answer(&self, question: &Question) -> Answer {
         match question {
-            Question::IsDateTaken { dag_id, logical_date } => {
-                Answer::IsDateTaken(self.runs_of(dag_id).iter().any(|stored| stored.record.run.logical_date == *logical_date))
-            }
+            Question::IsDateTaken { dag_id, logical_date } => Answer::IsDateTaken(
+                self.runs_of(dag_id).iter().any(|stored| stored.record.run.logical_date == *logical_date),
+            ),
             Question::QueuedEvents { .. } => Answer::QueuedEvents(Vec::new()),
-            Question::LatestStates { dag_id, count } => {
-                Answer::LatestStates(self.runs_of(dag_id).iter().take(*count as usize).map(|it| it.record.run.state).collect())
-            }
+            Question::LatestStates { dag_id, count } => Answer::LatestStates(
+                self.runs_of(dag_id).iter().take(*count as usize).map(|it| it.record.run.state).collect(),
+            ),
             Question::Predecessor { run, task } => {
                 let Stored { record, plan, .. } = &self.runs[run];
                 let earlier = |other: &&Stored| other.record.run.logical_date < record.run.logical_date;

@@ -19,7 +19,8 @@ fn deploy(bench: &mut Bench, dag_id: &str, settings: &str, tasks: &[&str]) {
         true => format!("  - {{{task}}}\n"),
         false => format!("  - {{operator: BashOperator, bash_command: x, {task}}}\n"),
     };
-    bench.deploy(spec(&format!("dag_id: {dag_id}\n{settings}\ntasks:\n{}", tasks.iter().map(task).collect::<String>())));
+    bench
+        .deploy(spec(&format!("dag_id: {dag_id}\n{settings}\ntasks:\n{}", tasks.iter().map(task).collect::<String>())));
 }
 
 fn started(settings: &str, tasks: &[&str]) -> (Bench, RunKey) {
@@ -52,7 +53,8 @@ fn a_held_pool_keeps_another_dag_out_between_tasks() {
 
 #[test]
 fn several_pools_are_taken_all_or_none() {
-    let (mut bench, run) = started("", &["task_id: both, priority_weight: 9, pools: {spark: 1, later: 1}", "task_id: one, pool: spark"]);
+    let (mut bench, run) =
+        started("", &["task_id: both, priority_weight: 9, pools: {spark: 1, later: 1}", "task_id: one, pool: spark"]);
     assert_eq!(bench.running(), ["one"]);
     bench.finish(run, "one", success());
     assert_waits(&bench, run, "both", Reason::UnknownPool, "`later`");
@@ -76,7 +78,10 @@ fn a_cleared_task_starts_again_only_once_its_attempt_has_stopped() {
 #[test]
 fn a_lost_worker_costs_a_try_unless_the_task_only_waited() {
     let sensor = "task_id: sensor, operator: FileSensor, filepath: x";
-    let (mut bench, run) = started("", &["task_id: plain", "task_id: job, pool: spark, priority_weight: 2", "task_id: rival, pool: spark", sensor]);
+    let (mut bench, run) = started(
+        "",
+        &["task_id: plain", "task_id: job, pool: spark, priority_weight: 2", "task_id: rival, pool: spark", sensor],
+    );
     let memo = Some(Memo { value: json!("job-7"), remote_job: true });
     let wait = Some(Wait { hold: Hold::Limits, shown_as: Running, subject: "job-7".into() });
     bench.report(Report { lease: bench.lease(run, "job"), memo: memo.clone(), wait, ..Report::default() });
@@ -101,7 +106,8 @@ fn cancelling_a_remote_job_that_nobody_watches_has_it_aborted() {
 #[test]
 fn sensors_start_though_every_slot_is_taken() {
     let mut bench = Bench::new(1, Some(1));
-    let tasks = ["task_id: busy, priority_weight: 5", "task_id: next", "task_id: sensor, operator: FileSensor, filepath: x"];
+    let tasks =
+        ["task_id: busy, priority_weight: 5", "task_id: next", "task_id: sensor, operator: FileSensor, filepath: x"];
     deploy(&mut bench, "dag", "max_active_tasks: 1", &tasks);
     let run = bench.trigger("dag");
     assert_eq!(bench.running(), ["busy", "sensor"]);
@@ -125,8 +131,15 @@ fn a_retry_waits_for_its_time_and_a_suspension_keeps_its_try() {
 #[test]
 fn a_long_catchup_is_made_only_as_fast_as_it_runs() {
     let mut bench = Bench::new(8, Option::None);
-    deploy(&mut bench, "dag", "schedule: '@daily'\nstart_date: 2020-01-01\ncatchup: true\nmax_active_runs: 2", &["task_id: day"]);
-    let dates = |bench: &Bench| bench.runs.values().map(|it| it.record.run.logical_date.format("%F").to_string()).collect::<Vec<_>>();
+    deploy(
+        &mut bench,
+        "dag",
+        "schedule: '@daily'\nstart_date: 2020-01-01\ncatchup: true\nmax_active_runs: 2",
+        &["task_id: day"],
+    );
+    let dates = |bench: &Bench| {
+        bench.runs.values().map(|it| it.record.run.logical_date.format("%F").to_string()).collect::<Vec<_>>()
+    };
     assert_eq!(dates(&bench), ["2020-01-01", "2020-01-02"]);
     bench.finish(*bench.runs.keys().next().unwrap(), "day", success());
     assert_eq!(dates(&bench), ["2020-01-01", "2020-01-02", "2020-01-03"]);
@@ -134,12 +147,16 @@ fn a_long_catchup_is_made_only_as_fast_as_it_runs() {
 
 #[test]
 fn an_expansion_follows_its_input_when_that_is_made_again() {
-    let mut dag = spec("dag_id: dag\ntasks:\n- {task_id: list, operator: BashOperator, bash_command: x}\n- {task_id: each, operator: BashOperator, bash_command: x, upstream: [list]}");
+    let mut dag = spec(
+        "dag_id: dag\ntasks:\n- {task_id: list, operator: BashOperator, bash_command: x}\n- {task_id: each, operator: BashOperator, bash_command: x, upstream: [list]}",
+    );
     dag.tasks[1].expand = serde_json::from_value(json!({"rows": {"output": "list"}})).unwrap();
     let mut bench = Bench::new(8, Option::None);
     bench.deploy(dag);
     let run = bench.trigger("dag");
-    for (list, expected) in [(json!([1, 2]), vec![Success; 2]), (json!([1]), vec![Success, Removed]), (json!([1, 2, 3]), vec![Success; 3])] {
+    for (list, expected) in
+        [(json!([1, 2]), vec![Success; 2]), (json!([1]), vec![Success, Removed]), (json!([1, 2, 3]), vec![Success; 3])]
+    {
         let xcoms = vec![(RETURN_VALUE.into(), list)];
         bench.report(Report { lease: bench.lease(run, "list"), xcoms, outcome: Some(success()), ..Report::default() });
         while !bench.attempts.is_empty() {
@@ -166,7 +183,9 @@ fn a_run_keeps_its_version_until_it_is_cleared() {
 
 #[test]
 fn deadlines_fire_once_and_on_time() {
-    let mut dag = spec("dag_id: dag\ndeadline: 10\ndagrun_timeout: 20\ntasks: [{task_id: slow, operator: BashOperator, bash_command: x}]");
+    let mut dag = spec(
+        "dag_id: dag\ndeadline: 10\ndagrun_timeout: 20\ntasks: [{task_id: slow, operator: BashOperator, bash_command: x}]",
+    );
     dag.reactions.callbacks = [Occasion::SlaMiss, Occasion::Failure].into();
     let mut bench = Bench::new(8, Option::None);
     bench.forgetful = true;
@@ -174,10 +193,15 @@ fn deadlines_fire_once_and_on_time() {
     let run = bench.trigger("dag");
     let mut reasons_after = |seconds| {
         bench.pass(seconds);
-        let reason = |chore: &std::sync::Arc<Chore>| if let Chore::React(reaction) = &**chore { reaction.reason.clone() } else { Option::None };
+        let reason = |chore: &std::sync::Arc<Chore>| {
+            if let Chore::React(reaction) = &**chore { reaction.reason.clone() } else { Option::None }
+        };
         bench.chores.iter().filter_map(reason).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!([9, 1, 9, 1].map(&mut reasons_after), ["", "deadline_missed", "deadline_missed", "deadline_missed timed_out"]);
+    assert_eq!(
+        [9, 1, 9, 1].map(&mut reasons_after),
+        ["", "deadline_missed", "deadline_missed", "deadline_missed timed_out"]
+    );
     assert_eq!((bench.run_state(run), bench.stopping.len()), (RunState::Failed, 1));
     assert_eq!(bench.events.iter().filter(|event| *event == "dag_run.deadline_missed").count(), 1);
 }

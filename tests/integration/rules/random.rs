@@ -29,7 +29,18 @@ const POOLS: [&str; 2] = ["small", "large"];
 const HELD_POOL: &str = "held";
 const RULES: [TriggerRule; 10] = {
     use TriggerRule::*;
-    [AllSuccess, AllSuccess, AllSuccess, AllDone, AllFailed, OneSuccess, OneFailed, NoneFailed, NoneSkipped, NoneFailedMinOneSuccess]
+    [
+        AllSuccess,
+        AllSuccess,
+        AllSuccess,
+        AllDone,
+        AllFailed,
+        OneSuccess,
+        OneFailed,
+        NoneFailed,
+        NoneSkipped,
+        NoneFailedMinOneSuccess,
+    ]
 };
 
 fn random_dag(random: &mut StdRng, dag_id: &str) -> DagSpec {
@@ -37,19 +48,29 @@ fn random_dag(random: &mut StdRng, dag_id: &str) -> DagSpec {
     let in_mapped_group = random.random_bool(0.3).then_some(2..4);
     for index in 0..random.random_range(1..9) {
         let group = in_mapped_group.as_ref().filter(|members| members.contains(&index)).map(|_| Name::from("each"));
-        let mut upstream: Vec<Name> = tasks.iter().filter(|_| random.random_bool(0.35)).map(|task| task.task_id.clone()).collect();
-        let source = tasks.first().map(|first| first.task_id.clone()).filter(|_| group.is_some() || random.random_bool(0.2));
+        let mut upstream: Vec<Name> =
+            tasks.iter().filter(|_| random.random_bool(0.35)).map(|task| task.task_id.clone()).collect();
+        let source =
+            tasks.first().map(|first| first.task_id.clone()).filter(|_| group.is_some() || random.random_bool(0.2));
         upstream.extend(source.clone());
         let mut pools: Vec<PoolClaim> = Vec::new();
         for pool in POOLS.iter().chain(&[HELD_POOL]) {
-            pools.extend(random.random_bool(0.25).then(|| PoolClaim { pool: (*pool).into(), slots: random.random_range(1..3) }));
+            pools.extend(
+                random.random_bool(0.25).then(|| PoolClaim { pool: (*pool).into(), slots: random.random_range(1..3) }),
+            );
         }
         tasks.push(TaskSpec {
             task_id: format!("t{index}").into(),
             runner: if index > 0 && random.random_bool(0.15) { Runner::Nothing } else { Runner::Builtin },
-            expand: source.filter(|_| group.is_none()).map(|source| Box::new(Expansion::Rows(MapInput::Output(source)))),
+            expand: source
+                .filter(|_| group.is_none())
+                .map(|source| Box::new(Expansion::Rows(MapInput::Output(source)))),
             trigger_rule: *RULES.choose(random).unwrap(),
-            retry: RetryPolicy { retries: random.random_range(0..3), delay: Span::seconds(5), ..RetryPolicy::default() },
+            retry: RetryPolicy {
+                retries: random.random_range(0..3),
+                delay: Span::seconds(5),
+                ..RetryPolicy::default()
+            },
             pools: if pools.is_empty() { TaskSpec::default().pools } else { pools },
             priority_weight: random.random_range(-2..5),
             max_active_tis_per_dag: random.random_bool(0.2).then_some(1),
@@ -60,7 +81,11 @@ fn random_dag(random: &mut StdRng, dag_id: &str) -> DagSpec {
             ..TaskSpec::default()
         });
     }
-    let each = GroupSpec { group_id: "each".into(), expand: Some(Expansion::Rows(MapInput::Output("t0".into()))), ..GroupSpec::default() };
+    let each = GroupSpec {
+        group_id: "each".into(),
+        expand: Some(Expansion::Rows(MapInput::Output("t0".into()))),
+        ..GroupSpec::default()
+    };
     DagSpec {
         dag_id: dag_id.into(),
         max_active_runs: Some(random.random_range(1..4)),
@@ -96,7 +121,8 @@ fn limits_of(bench: &Bench, stored: &Stored, task: &TaskSpec) -> Vec<(String, u3
 
 fn usage(bench: &Bench) -> BTreeMap<String, (u32, u32)> {
     let mut usage: BTreeMap<String, (u32, u32)> = BTreeMap::new();
-    let attempts = bench.attempts.values().flat_map(|it| limits_of(bench, &bench.runs[&it.run.key], spec_of(bench, it)));
+    let attempts =
+        bench.attempts.values().flat_map(|it| limits_of(bench, &bench.runs[&it.run.key], spec_of(bench, it)));
     let holders = bench.runs.values().filter(|stored| !stored.record.holds.is_empty());
     let held = holders.map(|_| (format!("pool {HELD_POOL}"), bench.capacity.pools[HELD_POOL].slots.unwrap(), 1));
     for (name, size, amount) in attempts.chain(held) {
@@ -130,12 +156,16 @@ impl Checker {
     fn check(&mut self, bench: &Bench) {
         let used = usage(bench);
         for (name, &(amount, size)) in &used {
-            assert!(amount <= size.max(self.used.get(name).map_or(0, |before| before.0)), "{name} has {amount} of {size}");
+            assert!(
+                amount <= size.max(self.used.get(name).map_or(0, |before| before.0)),
+                "{name} has {amount} of {size}"
+            );
         }
         let live: BTreeSet<_> = bench.attempts.values().map(|it| (it.run.key, &it.task_id, it.map_index)).collect();
         assert_eq!(live.len(), bench.attempts.len(), "a task runs beside itself");
         for (dag_id, dag) in &bench.dags {
-            let running = bench.runs_of(dag_id).into_iter().filter(|it| it.record.run.state == RunState::Running).count();
+            let running =
+                bench.runs_of(dag_id).into_iter().filter(|it| it.record.run.state == RunState::Running).count();
             assert!(running <= dag.plan.spec().max_active_runs.unwrap() as usize, "too many runs of {dag_id}");
         }
         for (key, stored) in &bench.runs {
@@ -154,13 +184,18 @@ impl Checker {
             let verdict = verdict(task.trigger_rule, upstream_of(stored, task, *map_index), Seen::NOTHING);
             let is_first_try = instance.try_number + i32::from(task.retry.retries) - 1 == instance.max_tries;
             let has_begun = matches!(instance.state, TaskState::Scheduled | TaskState::Running);
-            if has_begun && self.scheduled.insert((run.key, task_id.clone(), *map_index, instance.try_number)) && is_first_try {
+            if has_begun
+                && self.scheduled.insert((run.key, task_id.clone(), *map_index, instance.try_number))
+                && is_first_try
+            {
                 assert_eq!(verdict, Verdict::Run, "{task_id}[{map_index}] of run {} started early", run.key);
                 self.first_tries += 1;
             }
-            let is_let_in = !bench.dags[&run.dag_id].is_paused && (stored.plan.scopes.is_empty() || !stored.record.holds.is_empty());
+            let is_let_in = !bench.dags[&run.dag_id].is_paused
+                && (stored.plan.scopes.is_empty() || !stored.record.holds.is_empty());
             if instance.state == TaskState::Scheduled && task.runner == Runner::Builtin && is_let_in {
-                let is_full = |(name, size, amount): &(String, u32, u32)| used.get(name).map_or(0, |it| it.0) + amount > *size;
+                let is_full =
+                    |(name, size, amount): &(String, u32, u32)| used.get(name).map_or(0, |it| it.0) + amount > *size;
                 assert!(limits_of(bench, stored, task).iter().any(is_full), "{task_id} waits beside idle slots");
             }
         }
@@ -180,16 +215,19 @@ fn act(bench: &mut Bench, random: &mut StdRng) {
     match (random.random_range(0..100), run, lease) {
         (0..55, _, Some(lease)) => {
             let branch = Outcome::Succeeded(Success { skip: children(bench, lease, &task_id), ..Success::default() });
-            let outcome = [success(), success(), success(), branch, failure(), Outcome::Skipped].choose(random).unwrap().clone();
+            let outcome =
+                [success(), success(), success(), branch, failure(), Outcome::Skipped].choose(random).unwrap().clone();
             finish(bench, lease, outcome, random.random_range(0..4));
         }
         (55..63, Some(run), _) => {
             let keys = random.random_bool(0.7).then(|| bench.keys(run, &task_id));
             let filter = *[ClearFilter::Any, ClearFilter::Any, ClearFilter::OnlyFailed].choose(random).unwrap();
-            bench.step_on(run, |board| board.clear(run, keys.as_deref(), Clear { filter, ..Clear::default() }).unwrap());
+            bench
+                .step_on(run, |board| board.clear(run, keys.as_deref(), Clear { filter, ..Clear::default() }).unwrap());
         }
         (63..66, Some(run), _) => {
-            let (keys, state) = (bench.keys(run, &task_id), *[TaskState::Success, TaskState::Failed].choose(random).unwrap());
+            let (keys, state) =
+                (bench.keys(run, &task_id), *[TaskState::Success, TaskState::Failed].choose(random).unwrap());
             bench.step_on(run, |board| board.mark_tasks(run, &keys, state, "the test").unwrap());
         }
         (66..68, Some(run), _) => bench.step_on(run, |board| board.cancel(run, "cancelled").unwrap()),
@@ -206,7 +244,10 @@ fn act(bench: &mut Bench, random: &mut StdRng) {
 fn children(bench: &Bench, lease: LeaseId, task_id: &str) -> Vec<Name> {
     let attempt = &bench.attempts[&lease];
     let tasks = bench.runs[&attempt.run.key].plan.spec().tasks.iter();
-    tasks.filter(|task| &*task.task_id == task_id && task.upstream.contains(&attempt.task_id)).map(|task| task.task_id.clone()).collect()
+    tasks
+        .filter(|task| &*task.task_id == task_id && task.upstream.contains(&attempt.task_id))
+        .map(|task| task.task_id.clone())
+        .collect()
 }
 
 /// Lifts every obstacle that only a person can lift, and lets all that runs succeed.
@@ -215,7 +256,11 @@ fn wind_down(bench: &mut Bench, mut after_step: impl FnMut(&Bench)) {
     POOLS.iter().for_each(|pool| bench.set_pool(pool, 3));
     for _ in 0..2000 {
         after_step(bench);
-        let reasons: Vec<_> = bench.runs.keys().flat_map(|&run| bench.board.why(run).into_iter().map(move |it| (run, it.reason))).collect();
+        let reasons: Vec<_> = bench
+            .runs
+            .keys()
+            .flat_map(|&run| bench.board.why(run).into_iter().map(move |it| (run, it.reason)))
+            .collect();
         let with = |reason| reasons.iter().find(|it| it.1 == reason).map(|it| it.0);
         match (bench.attempts.keys().next(), with(Reason::RetryDelay), with(Reason::DependsOnPast)) {
             (Some(&lease), ..) => finish(bench, lease, success(), 2),
@@ -237,8 +282,20 @@ fn play(seed: u64, forgetful: bool) -> (usize, Vec<String>) {
     let mut history = Vec::new();
     let mut observe = |bench: &Bench| {
         checker.check(bench);
-        let instances = |stored: &Stored| stored.instances.iter().map(|(key, it)| format!("{key:?} {} {}\n", it.state, it.try_number)).collect::<String>();
-        history.push(bench.runs.values().map(|it| format!("{} {:?}\n{}", it.record.run.state, it.record.holds, instances(it))).collect());
+        let instances = |stored: &Stored| {
+            stored
+                .instances
+                .iter()
+                .map(|(key, it)| format!("{key:?} {} {}\n", it.state, it.try_number))
+                .collect::<String>()
+        };
+        history.push(
+            bench
+                .runs
+                .values()
+                .map(|it| format!("{} {:?}\n{}", it.record.run.state, it.record.holds, instances(it)))
+                .collect(),
+        );
     };
     for _ in 0..80 {
         act(&mut bench, &mut random);
@@ -246,8 +303,15 @@ fn play(seed: u64, forgetful: bool) -> (usize, Vec<String>) {
     }
     wind_down(&mut bench, &mut observe);
     for (key, stored) in &bench.runs {
-        assert!(stored.record.run.state.is_finished() && !stored.is_live, "run {key} never ends: {:#?}", bench.board.why(*key));
-        assert!(!bench.board.has_run(*key) && stored.record.holds.is_empty(), "run {key} has ended, and still holds something");
+        assert!(
+            stored.record.run.state.is_finished() && !stored.is_live,
+            "run {key} never ends: {:#?}",
+            bench.board.why(*key)
+        );
+        assert!(
+            !bench.board.has_run(*key) && stored.record.holds.is_empty(),
+            "run {key} has ended, and still holds something"
+        );
     }
     (checker.first_tries, history)
 }

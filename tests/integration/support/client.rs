@@ -66,7 +66,11 @@ impl Client {
 
     pub async fn try_send(&self, request: RequestBuilder) -> reqwest::Result<Reply> {
         let response = request.send().await?;
-        Ok(Reply { status: response.status().as_u16(), headers: response.headers().clone(), text: response.text().await? })
+        Ok(Reply {
+            status: response.status().as_u16(),
+            headers: response.headers().clone(),
+            text: response.text().await?,
+        })
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Reply {
@@ -98,7 +102,8 @@ impl Client {
     /// Waits for a run to end, and returns its state.
     pub async fn ended(&self, run: &str) -> String {
         let state = async || self.get(run).await.ok()["state"].as_str().map(String::from);
-        eventually("the run to end", async || state().await.filter(|state| state == "success" || state == "failed")).await
+        eventually("the run to end", async || state().await.filter(|state| state == "success" || state == "failed"))
+            .await
     }
 
     pub async fn task(&self, run: &str, task_id: &str) -> Value {

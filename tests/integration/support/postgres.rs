@@ -27,7 +27,9 @@ impl Postgres {
     pub fn start() -> Self {
         let folder = tempfile::Builder::new().prefix("dagwind-test-pg-").tempdir().unwrap().keep();
         std::os::unix::fs::chown(&folder, owner().map(|user| user.uid.as_raw()), None).unwrap();
-        run(program("initdb").args(["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync", "-D"]).arg(folder.join("data")));
+        run(program("initdb")
+            .args(["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync", "-D"])
+            .arg(folder.join("data")));
         let clean_up = r#"cat >/dev/null; "$0" -D "$1/data" -m immediate stop >/dev/null 2>&1; rm -rf "$1""#;
         let mut keeper = as_owner(Command::new("sh"));
         keeper.args(["-c", clean_up]).arg(programs().join("pg_ctl")).arg(&folder);
@@ -60,7 +62,11 @@ impl Postgres {
     }
 
     pub fn resume(&self) {
-        let options = format!("-p {} -k {} -c listen_addresses=127.0.0.1 -c max_connections=300", self.port, self.folder.display());
+        let options = format!(
+            "-p {} -k {} -c listen_addresses=127.0.0.1 -c max_connections=300",
+            self.port,
+            self.folder.display()
+        );
         run(self.control().args(["-o", &options, "start"]));
     }
 

@@ -120,7 +120,8 @@ impl Server {
         }
         let address = &settings["DAGWIND_LISTEN"];
         let client = Client::new(&format!("http://{address}")).as_user("admin", PASSWORD);
-        let mut process = Process::spawn(dagwind().arg("serve").envs(&settings), folder.path().join(format!("{address}.log")));
+        let mut process =
+            Process::spawn(dagwind().arg("serve").envs(&settings), folder.path().join(format!("{address}.log")));
         let is_up = async || {
             assert_eq!(process.status(), None, "the server has ended");
             client.try_send(client.request("GET", "/version")).await.ok()
