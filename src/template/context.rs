@@ -12,10 +12,12 @@ use crate::model::{
     job::{Attempt, Failure, Reaction},
     params::{self, Params},
     run::{Run, Try},
+    schedule::Schedule,
     state::{RunType, TaskState},
     task::TaskSpec,
     time::{Timestamp, isoformat},
 };
+use crate::rules::timetable::Timetable;
 
 /// The names that [`Context::date`] knows.
 pub(super) const DATES: [&str; 6] = [
@@ -126,12 +128,15 @@ impl Context {
     }
 
     pub(super) fn date(&self, name: &str) -> Option<Timestamp> {
-        let run = &self.run;
+        let (run, timetable) = (&self.run, || Timetable::new(&self.dag().timing).ok());
         match name {
             "data_interval_start" => Some(run.interval.start),
             "data_interval_end" => Some(run.interval.end),
-            "prev_execution_date" if run.run_type != RunType::Manual => None,
-            "next_execution_date" if run.run_type != RunType::Manual => None,
+            "prev_execution_date" if run.run_type != RunType::Manual => {
+                let has_intervals = matches!(self.dag().timing.schedule, Schedule::Intervals { .. });
+                timetable().filter(|_| has_intervals)?.preceding(run.logical_date)
+            }
+            "next_execution_date" if run.run_type != RunType::Manual => timetable()?.following(run.logical_date),
             _ => Some(run.logical_date),
         }
     }

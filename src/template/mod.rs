@@ -1,22 +1,27 @@
 //! The run context, and Jinja templates with the results that Airflow gives.
-#![allow(dead_code)]
 
 mod caller;
 mod context;
+mod dates;
+mod fields;
+mod globals;
+mod jinja;
+mod python;
 mod quoting;
+mod text;
 
 pub use context::Context;
+pub use fields::{needs_rendering, render, render_arguments};
+pub use jinja::{check, needs_jinja2};
+pub use python::json::{python_repr, python_str};
 pub use quoting::{Dialect, Segment, quote};
 use serde_json::Value;
 
 use crate::{
     coordinator::CallResult,
     model::{
-        Object,
         connection::Connection,
         dataset::DatasetEvent,
-        limits::InputLimits,
-        operators::{Operator, Syntax},
         run::{Run, RunQuery, XCom, XComQuery},
     },
 };
@@ -55,38 +60,5 @@ impl From<String> for TemplateError {
     }
 }
 
-//ARGS
-/// Whether rendering could change the arguments.
-pub fn needs_rendering(_: &Operator, _: &Object) -> bool {
-    false
-}
-
-pub fn render_arguments(
-    _: &Operator,
-    arguments: &Object,
-    _: &Context,
-    _: &dyn Lookups,
-    _: &InputLimits,
-) -> Result<Object, TemplateError> {
-    Ok(arguments.clone())
-}
-
-pub fn render(source: &str, _: Syntax, _: &Context, _: &dyn Lookups, _: &InputLimits) -> Result<String, TemplateError> {
-    Ok(source.into())
-}
-
-pub fn check(_: &str) -> Result<(), TemplateError> {
-    Ok(())
-}
-
-pub fn needs_jinja2(_: &str) -> bool {
-    false
-}
-
-pub fn python_str(value: &Value) -> String {
-    value.as_str().map_or_else(|| python_repr(value), Into::into)
-}
-
-pub fn python_repr(value: &Value) -> String {
-    value.to_string()
-}
+/// A result inside a template, where the place of an error is added later.
+type Outcome<T> = Result<T, String>;

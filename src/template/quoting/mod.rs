@@ -1,5 +1,9 @@
 //! Joins the author's text and the caller's so that the caller's stays text.
 
+mod manifest;
+mod shell;
+mod sql;
+
 use serde::{Deserialize, Serialize};
 
 use crate::model::operators::Syntax;
@@ -12,6 +16,13 @@ pub enum Segment {
     Caller(String),
     /// Caller text that the author turned into JSON. A manifest may take it as one value.
     Json(String),
+}
+
+impl Segment {
+    fn text(&self) -> &str {
+        let (Self::Author(text) | Self::Caller(text) | Self::Json(text)) = self;
+        text
+    }
 }
 
 /// The kind of database that SQL is meant for.
@@ -35,7 +46,62 @@ impl Dialect {
     }
 }
 
-//QUOTE
-pub fn quote(_: &[Segment], _: Syntax, _: Dialect) -> Result<String, String> {
-    Err("caller text cannot be quoted".into())
+/// Joins the segments so that each of the caller's arrives as the same characters, or says why that cannot be.
+pub fn quote(segments: &[Segment], syntax: Syntax, dialect: Dialect) -> Result<String, String> {
+    if syntax == Syntax::Text || segments.iter().all(|segment| matches!(segment, Segment::Author(_))) {
+        return Ok(segments.iter().map(Segment::text).collect());
+    }
+    let quoted = match syntax {
+        Syntax::Manifest => manifest::quote(segments),
+        Syntax::Sql => sql::quote(segments, dialect),
+        _ => shell::quote(segments),
+    };
+    quoted.map_err(|Refusal(why)| {
+        format!("text from the run's conf, params or run id would not stay text: {why}. If it is meant as code, write `| safe`")
+    })
+}
+
+/// Why caller text cannot go where the template puts it.
+struct Refusal(&'static str);
+
+/// A character of the author's, or the place of a segment of the caller's.
+#[derive(Clone, Copy, PartialEq)]
+enum Piece {
+    Letter(char),
+    Hole(usize),
+}
+
+fn pieces(segments: &[Segment]) -> Result<Vec<Piece>, Refusal> {
+    let mut pieces = Vec::new();
+    for (index, segment) in segments.iter().enumerate() {
+        match segment {
+            Segment::Author(text) => pieces.extend(text.chars().map(Piece::Letter)),
+            _ if segment.text().contains('\0') => return Err(Refusal("it holds a NUL character")),
+            _ => pieces.push(Piece::Hole(index)),
+        }
+    }
+    Ok(pieces)
+}
+
+/// Whether the pieces begin with these characters of the author's.
+fn starts_with(pieces: &[Piece], text: &str) -> bool {
+    pieces.iter().copied().take(text.chars().count()).eq(text.chars().map(Piece::Letter))
+}
+
+fn is_word_letter(letter: char) -> bool {
+    letter.is_alphanumeric() || letter == '_'
+}
+
+/// Whether it is one or more letters, digits, underscores and `others`.
+fn consists_of(text: &str, others: &str) -> bool {
+    !text.is_empty() && text.chars().all(|letter| is_word_letter(letter) || others.contains(letter))
+}
+
+fn is_number(text: &str) -> bool {
+    text.trim_start_matches('-').starts_with(|first: char| first.is_ascii_digit()) && text.parse::<f64>().is_ok()
+}
+
+/// Nothing reads a comment, so it keeps only what could not end it, nor do harm were it no comment after all.
+fn for_comment(text: &str) -> String {
+    text.replace(|letter| !is_word_letter(letter) && !" .,:+-".contains(letter), "_")
 }

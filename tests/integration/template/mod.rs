@@ -1,0 +1,9 @@
+//! Templates, the quoting of caller text, connections and masking.
+
+mod caller_text;
+mod connections;
+mod fields;
+mod fixture;
+mod masking;
+mod rendering;
+mod shell;
