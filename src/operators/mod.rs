@@ -6,7 +6,7 @@ mod clock;
 mod external;
 mod file;
 mod host;
-mod remote;
+pub mod remote;
 pub mod sensor;
 mod task;
 mod trigger;
@@ -19,6 +19,7 @@ pub use task::{Dag, Task};
 
 use self::sensor::{Poke, Sensor};
 use crate::{
+    connectors::Fault,
     coordinator::CallError,
     model::{
         Object,
@@ -57,6 +58,12 @@ pub enum Halt {
 impl From<Failure> for Halt {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure)
+    }
+}
+
+impl From<Fault> for Halt {
+    fn from(fault: Fault) -> Self {
+        Self::Failed(fault.into())
     }
 }
 
