@@ -2,7 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ids::Name, run::Run, time::Timestamp};
+use super::{
+    ids::Name,
+    listing::DagScope,
+    run::Run,
+    time::{Timestamp, isoformat},
+};
+
+/// How the names of callers' changes begin.
+pub const AUDIT_PREFIX: &str = "api.";
 
 /// An entry before it is stored, which gives it its id and time.
 ///
@@ -43,5 +51,54 @@ impl Event {
 
     pub fn with_extra(self, extra: &serde_json::Value) -> Self {
         Self { extra: Some(extra.to_string()), ..self }
+    }
+}
+
+/// An entry of the log. Ids rise in the order of commit.
+#[derive(Clone, Debug)]
+pub struct Recorded {
+    pub id: i64,
+    pub at: Timestamp,
+    pub event: Event,
+}
+
+impl Recorded {
+    /// As streams and webhooks send it.
+    pub fn to_json(&self) -> serde_json::Value {
+        let Event { event, owner, dag_id, run_id, logical_date, task_id, map_index, try_number, extra } = &self.event;
+        serde_json::json!({
+            "id": self.id,
+            "when": isoformat(&self.at),
+            "event": event,
+            "owner": owner,
+            "dag_id": dag_id,
+            "run_id": run_id,
+            "logical_date": logical_date.as_ref().map(isoformat),
+            "task_id": task_id,
+            "map_index": map_index,
+            "try_number": try_number,
+            "extra": extra.as_deref().and_then(|extra| extra.parse::<serde_json::Value>().ok()),
+        })
+    }
+}
+
+/// The events that a reader wants and may see.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    /// Events of no DAG may name any in their details, so they count only when this is [`DagScope::All`].
+    pub dags: DagScope,
+    /// Whether callers' changes count, beside what runs and tasks did.
+    pub audit: bool,
+    pub run_id: Option<String>,
+    /// All events count when this is empty.
+    pub names: Vec<String>,
+}
+
+impl Selection {
+    pub fn includes(&self, event: &Event) -> bool {
+        event.dag_id.as_ref().map_or(self.dags == DagScope::All, |dag_id| self.dags.contains(dag_id))
+            && (self.audit || event.dag_id.is_some() && !event.event.starts_with(AUDIT_PREFIX))
+            && self.run_id.as_deref().is_none_or(|run_id| event.run_id.as_deref() == Some(run_id))
+            && (self.names.is_empty() || self.names.contains(&event.event))
     }
 }

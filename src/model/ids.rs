@@ -69,6 +69,15 @@ pub fn check_run_id(run_id: &str) -> Result<(), String> {
     }
 }
 
+/// Checks the name of a pool, Variable, role or the like, which may be any one line of text.
+pub fn check_name(what: &str, name: &str) -> Result<(), String> {
+    check_length(what, name)?;
+    match name.chars().find(|letter| letter.is_control()) {
+        Some(letter) => Err(format!("{what} {name:?} holds the control character {letter:?}")),
+        None => Ok(()),
+    }
+}
+
 fn check_length(what: &str, id: &str) -> Result<(), String> {
     match id.chars().count() {
         0 => Err(format!("{what} is empty")),

@@ -1,5 +1,6 @@
 //! The vocabulary that every other module shares. Pure: no I/O and no clock.
 
+pub mod accounts;
 pub mod connection;
 pub mod dag;
 pub mod dataset;
@@ -7,11 +8,13 @@ pub mod event;
 pub mod ids;
 pub mod job;
 pub mod limits;
+pub mod listing;
 pub mod mapping;
 pub mod masking;
 pub mod operators;
 pub mod params;
 pub mod python_json;
+pub mod rights;
 pub mod run;
 pub mod schedule;
 pub mod state;

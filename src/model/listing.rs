@@ -1,0 +1,82 @@
+//! Asking for part of a long list.
+
+use std::collections::BTreeSet;
+
+use super::ids::Name;
+
+/// The most entries on a page, and how many it has unless the caller asks for fewer.
+pub const MAX_PAGE_LENGTH: u32 = 100;
+
+/// A stretch of a list that is sorted by `order`. Each list breaks ties itself, so that its order is total.
+#[derive(Clone, Copy, Debug)]
+pub struct Page<Key> {
+    pub limit: i64,
+    pub offset: i64,
+    pub order: Key,
+    pub descending: bool,
+}
+
+impl<Key> Page<Key> {
+    pub fn by<Other>(&self, order: Other) -> Page<Other> {
+        Page { limit: self.limit, offset: self.offset, order, descending: self.descending }
+    }
+
+    /// This page of a list that is in memory, in ascending order.
+    pub fn of<T>(&self, mut items: Vec<T>) -> Listed<T> {
+        let total = i64::try_from(items.len()).unwrap_or(i64::MAX);
+        if self.descending {
+            items.reverse();
+        }
+        let count = |number: i64| usize::try_from(number).unwrap_or(usize::MAX);
+        Listed { items: items.into_iter().skip(count(self.offset)).take(count(self.limit)).collect(), total }
+    }
+}
+
+/// A page, and the length of the whole list.
+#[derive(Clone, Debug)]
+pub struct Listed<T> {
+    pub items: Vec<T>,
+    pub total: i64,
+}
+
+impl<T> Listed<T> {
+    pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Listed<U> {
+        Listed { items: self.items.into_iter().map(convert).collect(), total: self.total }
+    }
+}
+
+/// The DAGs that a list may show.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DagScope {
+    All,
+    Only(BTreeSet<Name>),
+}
+
+impl DagScope {
+    /// A filter as callers give it: naming no DAG means all.
+    pub fn named(dag_ids: &[String]) -> Self {
+        if dag_ids.is_empty() { Self::All } else { Self::Only(dag_ids.iter().map(|id| id.as_str().into()).collect()) }
+    }
+
+    pub fn contains(&self, dag_id: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(dag_ids) => dag_ids.contains(dag_id),
+        }
+    }
+
+    /// The ids to filter a statement by, or nothing when it needs no filter.
+    pub fn ids(&self) -> Option<Vec<&str>> {
+        match self {
+            Self::All => None,
+            Self::Only(dag_ids) => Some(dag_ids.iter().map(|dag_id| &**dag_id).collect()),
+        }
+    }
+
+    pub fn intersect(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::All, scope) | (scope, Self::All) => scope,
+            (Self::Only(these), Self::Only(those)) => Self::Only(&these & &those),
+        }
+    }
+}

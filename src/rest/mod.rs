@@ -1,0 +1,95 @@
+//! The REST API. Handlers translate HTTP and nothing else, and Airflow's spellings end here.
+
+mod body;
+mod gate;
+mod moment;
+pub mod openapi;
+mod paging;
+mod problem;
+mod query;
+mod sse;
+
+mod config;
+mod connections;
+mod events;
+mod monitoring;
+mod pools;
+mod roles;
+mod tokens;
+mod users;
+mod variables;
+mod webhooks;
+
+use std::net::TcpListener;
+
+use actix_web::{App, HttpRequest, HttpServer, middleware, web};
+pub use body::{Json, Patch, UpdateMask, present, read_body};
+pub use moment::Moment;
+pub use paging::{Cursor, Fields, Paging};
+pub use problem::Problem;
+pub use query::Query;
+use tracing_actix_web::TracingLogger;
+use utoipa_actix_web::{AppExt, scope, service_config::ServiceConfig as Routes};
+
+use crate::{
+    auth::Peer,
+    service::{Error, Service},
+};
+
+/// How a handler gets at the service.
+type Api = web::Data<Service>;
+
+/// How long requests that are under way get to finish once the server stops. Streams and waits end at once.
+const DRAIN_SECONDS: u64 = 10;
+
+fn routes(root: &mut Routes) {
+    root.service(scope("/api/v1").configure(|api| {
+        api.service(openapi::get_openapi);
+        config::routes(api);
+        connections::routes(api);
+        events::routes(api);
+        monitoring::routes(api);
+        pools::routes(api);
+        roles::routes(api);
+        tokens::routes(api);
+        users::routes(api);
+        variables::routes(api);
+        webhooks::routes(api);
+    }));
+    root.service(tokens::post_auth_token).service(monitoring::probe_health).service(monitoring::probe_ready);
+    root.route("/openapi.json", web::get().to(openapi::serve_document));
+}
+
+/// Answers on `listener` until the service stops.
+pub async fn serve(service: Service, listener: TcpListener) -> anyhow::Result<()> {
+    let (tls, stopping) = (service.settings.tls.server_config()?, service.stopping.clone());
+    let api = Api::new(service);
+    let server = HttpServer::new(move || {
+        let misread_path = |error, _: &HttpRequest| Error::invalid(format!("in the path: {error}")).into();
+        App::new()
+            .app_data(api.clone())
+            .app_data(web::PathConfig::default().error_handler(misread_path))
+            .into_utoipa_app()
+            .configure(routes)
+            .into_app()
+            .default_service(web::to(openapi::no_such_route))
+            .wrap(middleware::from_fn(gate::pass))
+            .wrap(TracingLogger::<gate::RequestSpan>::new())
+    })
+    .on_connect(|_, connection| drop(connection.insert(Peer::default())))
+    .tcp_nodelay(true)
+    // Otherwise a wait or stream whose caller has left lives on until it next writes.
+    .h1_allow_half_closed(false)
+    .keep_alive(std::time::Duration::from_secs(75))
+    .shutdown_signal(stopping.cancelled_owned())
+    .shutdown_timeout(DRAIN_SECONDS);
+    let server = match tls {
+        Some(tls) => server.listen_rustls_0_23(listener, tls),
+        None => server.listen(listener),
+    };
+    Ok(server?.run().await?)
+}
+
+fn service_of(request: &HttpRequest) -> &Service {
+    request.app_data::<Api>().expect("`serve` registers the service")
+}
