@@ -1,11 +1,13 @@
 //! dagwind: a headless workflow orchestrator on Postgres. `docs/architecture.md` is the map of these modules.
 
+pub mod auth;
 pub mod cli;
 pub mod connectors;
 pub mod coordinator;
 pub mod document;
 pub mod model;
 pub mod operators;
+pub mod rest;
 pub mod rules;
 pub mod scheduler;
 pub mod service;

@@ -3,9 +3,12 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use chrono_tz::Tz;
-use clap::Args;
+use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-use crate::model::{ids::Name, limits::InputLimits, time::Span, worker::LeaseTerms};
+use crate::{
+    auth::{AuthSettings, TlsSettings},
+    model::{ids::Name, limits::InputLimits, time::Span, worker::LeaseTerms},
+};
 
 /// What a process keeps and runs on its own machine.
 #[derive(Clone, Debug, Args)]
@@ -42,6 +45,9 @@ pub fn absolute(path: &str) -> std::io::Result<PathBuf> {
 
 #[derive(Clone, Debug, Args)]
 pub struct ServerSettings {
+    // First, because reading a field takes its value out of the matches.
+    #[command(flatten)]
+    pub shown: Shown,
     #[command(flatten)]
     pub local: LocalSettings,
     /// The Postgres that holds everything. Without it, a private one is run in the home folder.
@@ -76,10 +82,56 @@ pub struct ServerSettings {
     pub lease_seconds: Span,
     #[command(flatten)]
     pub limits: InputLimits,
+    #[command(flatten)]
+    pub auth: AuthSettings,
+    #[command(flatten)]
+    pub tls: TlsSettings,
 }
 
 impl ServerSettings {
     pub fn lease_terms(&self) -> LeaseTerms {
         LeaseTerms { lease: self.lease_seconds.max(Span::seconds(1)) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Setting {
+    /// Its heading in `--help`, in snake case.
+    pub section: String,
+    pub key: String,
+    /// As it was given, and empty when it is not set.
+    pub value: String,
+}
+
+/// Each of the [`ServerSettings`] whose value `--help` would show too. It adds no arguments of its own.
+#[derive(Clone, Debug)]
+pub struct Shown(pub Vec<Setting>);
+
+impl FromArgMatches for Shown {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let setting = |argument: &clap::Arg| {
+            let values = matches.get_raw(argument.get_id().as_str()).into_iter().flatten();
+            Setting {
+                section: argument.get_help_heading().unwrap_or("server").to_lowercase().replace(' ', "_"),
+                key: argument.get_id().to_string(),
+                value: values.map(|value| value.to_string_lossy()).collect::<Vec<_>>().join(","),
+            }
+        };
+        let command = ServerSettings::augment_args(Command::new("serve"));
+        Ok(Self(command.get_arguments().filter(|argument| !argument.is_hide_env_values_set()).map(setting).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|shown| *self = shown)
+    }
+}
+
+impl Args for Shown {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
     }
 }

@@ -23,8 +23,14 @@ pub struct Caller {
 pub enum Credential {
     System,
     /// A password, or a JWT that was given for it. `epoch` counts the user's changes of password.
-    Login { user: i64, epoch: i32 },
-    Token { user: i64, token: i64 },
+    Login {
+        user: i64,
+        epoch: i32,
+    },
+    Token {
+        user: i64,
+        token: i64,
+    },
 }
 
 impl Credential {

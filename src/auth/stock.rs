@@ -18,8 +18,7 @@ const READING: Table = &[
     (Read, &[Dags, DagCode, DagDependencies, DagRuns, DagWarnings, Datasets, ImportErrors, Pools]),
     (Read, &[SlaMisses, TaskInstances, TaskLogs, Workers, XComs]),
 ];
-const OWN_ACCOUNT: Table =
-    &[(Edit, &[MyPassword]), (Read, &[MyTokens]), (Create, &[MyTokens]), (Delete, &[MyTokens])];
+const OWN_ACCOUNT: Table = &[(Edit, &[MyPassword]), (Read, &[MyTokens]), (Create, &[MyTokens]), (Delete, &[MyTokens])];
 const USING: Table = &[
     (Create, &[DagRuns, Datasets, TaskInstances]),
     (Edit, &[Dags, DagRuns, TaskInstances]),

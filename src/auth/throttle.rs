@@ -210,7 +210,14 @@ impl Logins {
         verdict
     }
 
-    async fn check_in_turn(&self, place: Place, id: LineId, proof: Proof, password: &str, stored: Option<&str>) -> Verdict {
+    async fn check_in_turn(
+        &self,
+        place: Place,
+        id: LineId,
+        proof: Proof,
+        password: &str,
+        stored: Option<&str>,
+    ) -> Verdict {
         let _turn = place.turn.lock().await;
         let opens_at = self.memory.lock().line(id).opens_at();
         tokio::time::sleep_until(opens_at).await;

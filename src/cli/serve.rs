@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::logging::Logging;
 use crate::{
+    rest,
     rules::board::Policy,
     scheduler::Scheduler,
     service::Service,
@@ -44,9 +45,9 @@ impl Serve {
             let _stop_after = service.stopping.clone().drop_guard();
             run_tasks(&service, draining).await
         };
-        let result = work.await;
+        let result = tokio::try_join!(work, rest::serve(service.clone(), listener));
         scheduler.stop();
-        result
+        result.map(drop)
     }
 }
 

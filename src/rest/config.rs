@@ -55,7 +55,8 @@ impl Config {
             return Err(Error::not_found(format!("there is no {asked}, or it is secret")));
         }
         let accepted = request.get_header::<header::Accept>().map(|accept| accept.ranked()).unwrap_or_default();
-        let preferred = accepted.iter().map(|it| it.essence_str()).find(|it| ["text/plain", "application/json"].contains(it));
+        let preferred =
+            accepted.iter().map(|it| it.essence_str()).find(|it| ["text/plain", "application/json"].contains(it));
         Ok(match preferred {
             Some("text/plain") => HttpResponse::Ok().content_type(header::ContentType::plaintext()).body(self.text()),
             _ => HttpResponse::Ok().json(self),
@@ -77,7 +78,12 @@ struct SectionFilter {
     responses((status = 200, content((Config = "application/json"), (String = "text/plain"))))
 )]
 #[get("/config")]
-async fn get_config(api: Api, caller: Caller, request: HttpRequest, Query(filter): Query<SectionFilter>) -> Result<HttpResponse> {
+async fn get_config(
+    api: Api,
+    caller: Caller,
+    request: HttpRequest,
+    Query(filter): Query<SectionFilter>,
+) -> Result<HttpResponse> {
     let wanted = |setting: &&Setting| filter.section.as_ref().is_none_or(|section| setting.section == *section);
     let config = Config::of(api.configuration(&caller)?.iter().filter(wanted));
     config.respond(&request, &format!("section `{}`", filter.section.unwrap_or_default()))
@@ -86,7 +92,12 @@ async fn get_config(api: Api, caller: Caller, request: HttpRequest, Query(filter
 /// Get one setting.
 #[utoipa::path(tag = "Config", responses((status = 200, content((Config = "application/json"), (String = "text/plain")))))]
 #[get("/config/section/{section}/option/{option}")]
-async fn get_value(api: Api, caller: Caller, request: HttpRequest, path: Path<(String, String)>) -> Result<HttpResponse> {
+async fn get_value(
+    api: Api,
+    caller: Caller,
+    request: HttpRequest,
+    path: Path<(String, String)>,
+) -> Result<HttpResponse> {
     let (section, key) = path.into_inner();
     let config = Config::of(api.configuration(&caller)?.iter().filter(|it| it.section == section && it.key == key));
     config.respond(&request, &format!("setting `{key}` in section `{section}`"))

@@ -40,7 +40,8 @@ struct Connection {
 
 impl From<connection::Connection> for Connection {
     fn from(connection: connection::Connection) -> Self {
-        let connection::Connection { conn_id, conn_type, description, host, port, schema, login, extra, .. } = connection;
+        let connection::Connection { conn_id, conn_type, description, host, port, schema, login, extra, .. } =
+            connection;
         Self { connection_id: conn_id, conn_type, description, host, login, schema, port, password: None, extra }
     }
 }
@@ -133,7 +134,12 @@ async fn get_connection(api: Api, caller: Caller, id: Path<String>) -> Result<Js
     tag = "Connection", params(UpdateMask), request_body = ConnectionPatch, responses((status = 200, body = Connection))
 )]
 #[patch("/connections/{connection_id}")]
-async fn patch_connection(api: Api, caller: Caller, id: Path<String>, patch: Patch<ConnectionPatch>) -> Result<Json<Connection>> {
+async fn patch_connection(
+    api: Api,
+    caller: Caller,
+    id: Path<String>,
+    patch: Patch<ConnectionPatch>,
+) -> Result<Json<Connection>> {
     patch.keep("connection_id", &id)?;
     let ConnectionPatch { conn_type, description, host, login, schema, port, password, extra, .. } = patch.changes;
     let changes = ConnectionChanges { conn_type, description, host, port, schema, login, password, extra };

@@ -22,15 +22,8 @@ use crate::{
 };
 
 /// The only paths that need no credentials.
-pub(super) const OPEN: [&str; 7] = [
-    "/auth/token",
-    "/health",
-    "/ready",
-    "/openapi.json",
-    "/api/v1/health",
-    "/api/v1/openapi.json",
-    "/api/v1/version",
-];
+pub(super) const OPEN: [&str; 7] =
+    ["/auth/token", "/health", "/ready", "/openapi.json", "/api/v1/health", "/api/v1/openapi.json", "/api/v1/version"];
 
 /// A span with few fields, since formatting them is a cost of every request. The query is left out of the log.
 pub(super) struct RequestSpan;
@@ -80,7 +73,8 @@ async fn admit(request: &HttpRequest) -> Result<()> {
         return Err(Error::forbidden("a page of another site may not make changes here"));
     }
     if !OPEN.contains(&request.path()) {
-        let caller = service_of(request).authenticate(header(header::AUTHORIZATION.as_str()), &peer_of(request)).await?;
+        let caller =
+            service_of(request).authenticate(header(header::AUTHORIZATION.as_str()), &peer_of(request)).await?;
         request.extensions_mut().insert(caller);
     }
     if request.path().contains("%00") || request.query_string().contains("%00") {

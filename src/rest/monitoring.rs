@@ -175,7 +175,8 @@ async fn get_workers(api: Api, caller: Caller, Query(paging): Query<Paging>) -> 
 #[utoipa::path(tag = "Provider", responses((status = 200, body = ProviderCollection)))]
 #[get("/providers")]
 async fn get_providers(api: Api, caller: Caller) -> Result<Json<ProviderCollection>> {
-    let spell = |it: monitoring::Provider| Provider { package_name: it.name, version: it.version, description: it.description };
+    let spell =
+        |it: monitoring::Provider| Provider { package_name: it.name, version: it.version, description: it.description };
     let providers: Vec<Provider> = api.providers(&caller)?.into_iter().map(spell).collect();
     Ok(Json(ProviderCollection { total_entries: providers.len(), providers }))
 }

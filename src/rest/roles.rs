@@ -45,7 +45,9 @@ impl ActionResource {
     }
 
     pub fn read(list: &[Self]) -> Result<Rights> {
-        list.iter().map(|right| Right::parse(&right.action.name, &right.resource.name).map_err(Error::invalid)).collect()
+        list.iter()
+            .map(|right| Right::parse(&right.action.name, &right.resource.name).map_err(Error::invalid))
+            .collect()
     }
 }
 

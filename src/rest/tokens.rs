@@ -86,7 +86,11 @@ struct TokenCollection {
 /// Get a JWT for a password.
 #[utoipa::path(tag = "Token", responses((status = 200, body = AccessToken)))]
 #[post("/auth/token")]
-pub(super) async fn post_auth_token(api: Api, request: HttpRequest, Json(login): Json<Login>) -> Result<Json<AccessToken>> {
+pub(super) async fn post_auth_token(
+    api: Api,
+    request: HttpRequest,
+    Json(login): Json<Login>,
+) -> Result<Json<AccessToken>> {
     let (access_token, expires_at) = api.log_in(&login.username, &login.password, &peer_of(&request)).await?;
     Ok(Json(AccessToken { access_token, expires_at: expires_at.into() }))
 }

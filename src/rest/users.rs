@@ -141,7 +141,12 @@ async fn delete_user(api: Api, caller: Caller, username: Path<String>) -> Result
 /// Change your own password.
 #[utoipa::path(tag = "User", responses((status = 204)))]
 #[put("/me/password")]
-async fn put_my_password(api: Api, caller: Caller, request: HttpRequest, Json(body): Json<PasswordChange>) -> Result<HttpResponse> {
+async fn put_my_password(
+    api: Api,
+    caller: Caller,
+    request: HttpRequest,
+    Json(body): Json<PasswordChange>,
+) -> Result<HttpResponse> {
     api.change_own_password(&caller, &body.current_password, body.new_password, &peer_of(&request)).await?;
     Ok(HttpResponse::NoContent().finish())
 }

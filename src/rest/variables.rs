@@ -55,7 +55,8 @@ struct VariablePatch {
 #[utoipa::path(tag = "Variable", params(Paging), responses((status = 200, body = VariableCollection)))]
 #[get("/variables")]
 async fn get_variables(api: Api, caller: Caller, Query(paging): Query<Paging>) -> Result<Json<VariableCollection>> {
-    let page = paging.page(&[("id", VariableOrder::Id), ("key", VariableOrder::Key), ("value", VariableOrder::Value)])?;
+    let page =
+        paging.page(&[("id", VariableOrder::Id), ("key", VariableOrder::Key), ("value", VariableOrder::Value)])?;
     let listed = api.variables(&caller, page).await?.map(Variable::from);
     Ok(Json(VariableCollection { variables: listed.items, total_entries: listed.total }))
 }
@@ -80,7 +81,12 @@ async fn get_variable(api: Api, caller: Caller, key: Path<String>) -> Result<Jso
     tag = "Variable", params(UpdateMask), request_body = VariablePatch, responses((status = 200, body = Variable))
 )]
 #[patch("/variables/{variable_key:.+}")]
-async fn patch_variable(api: Api, caller: Caller, key: Path<String>, patch: Patch<VariablePatch>) -> Result<Json<Variable>> {
+async fn patch_variable(
+    api: Api,
+    caller: Caller,
+    key: Path<String>,
+    patch: Patch<VariablePatch>,
+) -> Result<Json<Variable>> {
     patch.keep("key", &key)?;
     let changes = VariableChanges { value: patch.changes.value, description: patch.changes.description };
     Ok(Json(api.change_variable(&caller, key.into_inner(), changes).await?.into()))

@@ -58,9 +58,10 @@ impl Service {
         if scheme.eq_ignore_ascii_case("basic") {
             self.accepts(Method::Basic)?;
             let pair = BASE64_STANDARD.decode(value).ok().and_then(|pair| String::from_utf8(pair).ok());
-            let (username, password) = pair.as_deref().and_then(|pair| pair.split_once(':')).ok_or_else(|| {
-                unauthenticated("basic credentials are `name:password` in UTF-8, encoded in base64")
-            })?;
+            let (username, password) = pair
+                .as_deref()
+                .and_then(|pair| pair.split_once(':'))
+                .ok_or_else(|| unauthenticated("basic credentials are `name:password` in UTF-8, encoded in base64"))?;
             self.check_password(username, password, peer).await
         } else if !scheme.eq_ignore_ascii_case("bearer") {
             Err(unauthenticated("send credentials in the Authorization header, as `Basic` or `Bearer`"))
@@ -107,12 +108,20 @@ impl Service {
         };
         // Another replica may have set it a moment ago.
         match self.fresh_directory().await {
-            Ok(fresh) if fresh.version != known.version => self.check_password_in(&fresh, username, password, peer).await,
+            Ok(fresh) if fresh.version != known.version => {
+                self.check_password_in(&fresh, username, password, peer).await
+            }
             _ => Err(refusal),
         }
     }
 
-    async fn check_password_in(&self, known: &Directory, username: &str, password: &str, peer: &Peer) -> Result<Caller> {
+    async fn check_password_in(
+        &self,
+        known: &Directory,
+        username: &str,
+        password: &str,
+        peer: &Peer,
+    ) -> Result<Caller> {
         let user = known.user_named(username).filter(|user| user.profile.active);
         let verdict = self.access.logins.check(peer, username, password, user).await;
         if let (Some(user), Verdict::Verified | Verdict::Wrong) = (user, verdict) {
@@ -163,7 +172,9 @@ impl Service {
                 conn.build_transaction().repeatable_read().read_only().run(|conn| current(conn, known))
             };
             let fresh = self.db.run(read).await?;
-            self.access.directory.send_if_modified(|held| !Arc::ptr_eq(&std::mem::replace(held, fresh.clone()), &fresh));
+            self.access
+                .directory
+                .send_if_modified(|held| !Arc::ptr_eq(&std::mem::replace(held, fresh.clone()), &fresh));
             *checked = began;
         }
         Ok(self.access.directory())

@@ -119,7 +119,12 @@ impl Service {
         self.change_confidential(name, Some(audit), create).await.map(masked)
     }
 
-    pub async fn change_connection(&self, caller: &Caller, id: String, changes: ConnectionChanges) -> Result<Connection> {
+    pub async fn change_connection(
+        &self,
+        caller: &Caller,
+        id: String,
+        changes: ConnectionChanges,
+    ) -> Result<Connection> {
         caller.require(Action::Edit, Resource::Connections)?;
         let (name, audit) = (id.clone(), audit(caller, "connection.edit", &id));
         let change = move |old: Option<Connection>| {

@@ -1,6 +1,8 @@
 //! What a use case can refuse or fail with. REST and gRPC each turn it into their own status.
 
-use crate::{coordinator::CallError, model::Object, rules::board::Refusal, scheduler::StepError, store::StoreError};
+use crate::{
+    auth::Denied, coordinator::CallError, model::Object, rules::board::Refusal, scheduler::StepError, store::StoreError,
+};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -53,6 +55,12 @@ impl Error {
 
     pub fn internal(cause: impl std::fmt::Display) -> Self {
         Self::new(Kind::Internal, cause.to_string())
+    }
+}
+
+impl From<Denied> for Error {
+    fn from(denied: Denied) -> Self {
+        Self::forbidden(denied.to_string())
     }
 }
 

@@ -127,7 +127,8 @@ impl Service {
 
     pub async fn event(&self, caller: &Caller, id: i64) -> Result<Recorded> {
         let selection = Interest::everything().within(caller.dags(Action::Read, DagPart::AuditLog)?, true);
-        let mut found = self.db.run(move |conn| event_log::between(conn, &selection, id.saturating_sub(1), id, 1)).await?;
+        let mut found =
+            self.db.run(move |conn| event_log::between(conn, &selection, id.saturating_sub(1), id, 1)).await?;
         found.pop().ok_or_else(|| Error::not_found(format!("there is no event {id}")))
     }
 

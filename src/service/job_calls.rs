@@ -66,21 +66,21 @@ impl JobScope {
 #[async_trait]
 impl JobCalls for JobScope {
     async fn variable(&self, key: String) -> CallResult<Option<String>> {
-        Err(CallError::NotFound(key))
+        Ok(self.service.task_variable(key).await?)
     }
 
     async fn set_variable(&self, key: String, value: String, description: Option<String>) -> CallResult<()> {
         self.require_lease().await?;
-        Err(CallError::NotFound(format!("{key}{value}{description:?}")))
+        Ok(self.service.set_task_variable(key, value, description).await?)
     }
 
     async fn delete_variable(&self, key: String) -> CallResult<()> {
         self.require_lease().await?;
-        Err(CallError::NotFound(key))
+        Ok(self.service.delete_task_variable(key).await?)
     }
 
     async fn connection(&self, conn_id: String) -> CallResult<Option<Connection>> {
-        Err(CallError::NotFound(conn_id))
+        Ok(self.service.task_connection(conn_id).await?)
     }
 
     async fn xcoms(&self, query: XComQuery) -> CallResult<Vec<XCom>> {

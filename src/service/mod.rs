@@ -1,16 +1,33 @@
 //! One function per use case, each taking the caller: the only door for REST and gRPC.
 
+mod access;
 mod chores;
+pub mod connections;
 mod coordinator;
 mod error;
+pub mod events;
+mod installation;
 mod job_calls;
+pub mod monitoring;
+pub mod pools;
+pub mod roles;
+pub mod tokens;
+pub mod users;
+pub mod variables;
+mod vault;
+pub mod webhooks;
 
 use std::{ops::Deref, sync::Arc};
 
 pub use error::{Error, Kind, Result};
 use tokio_util::sync::CancellationToken;
 
-use crate::{scheduler::Scheduler, settings::ServerSettings, store::Db};
+use crate::{
+    auth::{Directory, Keyring},
+    scheduler::Scheduler,
+    settings::ServerSettings,
+    store::{self, Db},
+};
 
 /// Cheap to clone. Each file of this module adds the use cases of one resource.
 #[derive(Clone)]
@@ -22,6 +39,9 @@ pub struct Parts {
     pub stopping: CancellationToken,
     db: Db,
     scheduler: Scheduler,
+    keyring: Keyring,
+    access: access::Access,
+    feed: events::Feed,
 }
 
 impl Deref for Service {
@@ -34,6 +54,22 @@ impl Deref for Service {
 
 impl Service {
     pub async fn start(settings: ServerSettings, db: Db, scheduler: Scheduler) -> anyhow::Result<Self> {
-        Ok(Self(Arc::new(Parts { settings, stopping: CancellationToken::new(), db, scheduler })))
+        let (auth, home) = (settings.auth.clone(), settings.local.home.clone());
+        let settled = scheduler.transact(move |conn, announcement| {
+            let keyring = installation::settle(conn, announcement, &auth, &home)?;
+            anyhow::Ok((keyring, Directory::new(store::accounts::load(conn)?)))
+        });
+        let (keyring, directory) = settled.await?;
+        let (stopping, access, feed) = (CancellationToken::new(), access::Access::new(directory), events::new_feed());
+        let service = Self(Arc::new(Parts { settings, stopping, db, scheduler, keyring, access, feed }));
+        service.spawn(service.clone().follow_accounts());
+        service.spawn(service.clone().feed_followers());
+        service.spawn(service.clone().deliver_webhooks());
+        Ok(service)
+    }
+
+    /// Runs a duty in the background until the server stops.
+    fn spawn(&self, duty: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(duty));
     }
 }

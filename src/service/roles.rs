@@ -126,14 +126,17 @@ impl Service {
             let old = find(directory, &name)?;
             caller.require_all(&old.rights)?;
             let (operation, sent, rights) = match &change {
-                RightsChange::Add(more) => ("patch_role", more, old.rights.iter().chain(more.iter()).cloned().collect()),
+                RightsChange::Add(more) => {
+                    ("patch_role", more, old.rights.iter().chain(more.iter()).cloned().collect())
+                }
                 RightsChange::Replace(all) => ("put_role", all, all.clone()),
             };
             if let Some(right) = rights.lack(&directory.inherent(&name)) {
                 let detail = format!("`{right}` comes with the stock role or from `access_control`, and must stay");
                 return Err(Error::invalid(detail));
             }
-            let audit = caller.audit(operation).with_extra(&json!({"name": name, "new_name": new_name, "rights": sent}));
+            let audit =
+                caller.audit(operation).with_extra(&json!({"name": name, "new_name": new_name, "rights": sent}));
             Ok((save(conn, directory, &caller, Some(old), new_name, &rights)?, audit))
         });
         Ok(changed.await?.0)

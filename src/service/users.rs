@@ -63,7 +63,10 @@ fn role_names(directory: &Directory, profile: &Profile) -> Vec<String> {
 
 fn role_ids(directory: &Directory, names: &[String]) -> Result<Vec<i64>> {
     let id = |name: &String| {
-        directory.role_named(name).map(|role| role.id).ok_or_else(|| Error::invalid(format!("there is no role `{name}`")))
+        directory
+            .role_named(name)
+            .map(|role| role.id)
+            .ok_or_else(|| Error::invalid(format!("there is no role `{name}`")))
     };
     let mut ids = names.iter().map(id).collect::<Result<Vec<_>>>()?;
     ids.sort_unstable();
@@ -72,7 +75,12 @@ fn role_ids(directory: &Directory, names: &[String]) -> Result<Vec<i64>> {
 }
 
 /// The profile that `changes` make of `old`, or of nothing.
-fn revised(directory: &Directory, old: Option<&Profile>, changes: UserChanges, hash: Option<String>) -> Result<Profile> {
+fn revised(
+    directory: &Directory,
+    old: Option<&Profile>,
+    changes: UserChanges,
+    hash: Option<String>,
+) -> Result<Profile> {
     let field = |name: &str, new: Option<String>, get: fn(&Profile) -> &String| {
         let text = new.or_else(|| old.map(get).cloned());
         let text = text.ok_or_else(|| Error::invalid(format!("a new user needs `{name}`")))?;
@@ -115,7 +123,10 @@ fn keep_an_admin(directory: &Directory, user: &User, new: Option<&Profile>) -> R
     let is_admin = |it: &Profile| it.active && directory.roles_among(&it.roles).any(|role| role.name == stock::ADMIN);
     let others = directory.users().filter(|other| other.id != user.id).map(|other| &other.profile);
     if is_admin(&user.profile) && !others.chain(new).any(is_admin) {
-        return Err(Error::conflict(format!("`{}` is the last active user with the role Admin", user.profile.username)));
+        return Err(Error::conflict(format!(
+            "`{}` is the last active user with the role Admin",
+            user.profile.username
+        )));
     }
     Ok(())
 }
@@ -195,7 +206,8 @@ impl Service {
         let (caller, new_password) = (caller.clone(), hash.is_some());
         let saved = self.change_accounts(move |conn, directory| {
             let old = username.as_deref().map(|username| find(directory, username)).transpose()?;
-            let (id, profile) = (old.map(|old| old.id), revised(directory, old.map(|old| &old.profile), changes, hash)?);
+            let (id, profile) =
+                (old.map(|old| old.id), revised(directory, old.map(|old| &old.profile), changes, hash)?);
             caller.require_all(&directory.rights_of(&profile.roles))?;
             if let Some(old) = old {
                 caller.require_all(&directory.rights_of(&old.profile.roles))?;
@@ -216,7 +228,11 @@ impl Service {
     }
 
     /// Makes accounts of the users with these ids.
-    async fn describer<'a>(&self, directory: &'a Directory, ids: Vec<i64>) -> Result<impl Fn(&User) -> Account + use<'a>> {
+    async fn describer<'a>(
+        &self,
+        directory: &'a Directory,
+        ids: Vec<i64>,
+    ) -> Result<impl Fn(&User) -> Account + use<'a>> {
         let records = self.db.run(move |conn| accounts::login_records(conn, &ids)).await?;
         let records: HashMap<i64, LoginRecord> = records.into_iter().collect();
         Ok(move |user: &User| {

@@ -124,7 +124,12 @@ impl Service {
         Ok(self.confidential(&key).await?.map(|variable: Variable| variable.value))
     }
 
-    pub(super) async fn set_task_variable(&self, key: String, value: String, description: Option<String>) -> Result<()> {
+    pub(super) async fn set_task_variable(
+        &self,
+        key: String,
+        value: String,
+        description: Option<String>,
+    ) -> Result<()> {
         check_key(&key)?;
         self.change_confidential(key.clone(), None, move |_| Ok(Variable { key, value, description })).await.map(drop)
     }

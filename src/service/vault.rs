@@ -35,7 +35,8 @@ fn place(kind: &str, name: &str) -> String {
 
 fn decrypt(keyring: &Keyring, row: &Sealed) -> Result<Vec<u8>> {
     keyring.open(&place(&row.kind, &row.name), &row.sealed).ok_or_else(|| {
-        let detail = format!("{} `{}` does not open with this server's secret key; was it rotated?", row.kind, row.name);
+        let detail =
+            format!("{} `{}` does not open with this server's secret key; was it rotated?", row.kind, row.name);
         Error::new(Kind::Unavailable, detail)
     })
 }
@@ -136,11 +137,17 @@ impl Service {
 /// What to store when a caller sends `sent` for a field that holds `stored` and that they see through `shown`.
 ///
 /// A mask stands for what it hides. One that hides nothing, as after a copy from another server, is refused.
-pub(super) fn unmask(field: &str, sent: String, stored: Option<&str>, shown: impl Fn(&str) -> String) -> Result<String> {
+pub(super) fn unmask(
+    field: &str,
+    sent: String,
+    stored: Option<&str>,
+    shown: impl Fn(&str) -> String,
+) -> Result<String> {
     if let Some(stored) = stored.filter(|stored| shown(stored) == sent) {
         return Ok(stored.into());
     }
-    let only_a_mask = || Error::invalid(format!("`{field}` holds the mask `{MASK}` in place of a secret; send the secret"));
+    let only_a_mask =
+        || Error::invalid(format!("`{field}` holds the mask `{MASK}` in place of a secret; send the secret"));
     if sent == MASK && shown("any text") == MASK {
         return Err(only_a_mask());
     }
@@ -170,7 +177,9 @@ fn restore(sent: &mut Value, hidden: &Value, stored: &Value) -> Option<usize> {
             // Entries with names are found by name, so that reordering them cannot swap their secrets.
             let counterpart = |index: usize, item: &Value| match item.get("name") {
                 Some(name) => stored.as_array()?.iter().find(|old| old["name"] == *name),
-                None => stored.get(index).filter(|_| stored.as_array().map(Vec::len) == hidden.as_array().map(Vec::len)),
+                None => {
+                    stored.get(index).filter(|_| stored.as_array().map(Vec::len) == hidden.as_array().map(Vec::len))
+                }
             };
             let restore_item = |(index, item): (usize, &mut Value)| {
                 let old = counterpart(index, item).unwrap_or(&Value::Null);

@@ -1,18 +1,32 @@
 //! Every SQL statement. Functions take a connection; the caller owns the transaction and the clock.
 
+pub mod accounts;
 pub mod commit;
 mod db;
+pub mod event_log;
 pub mod events;
+pub mod fleet;
 pub mod history;
 pub mod instances;
 pub mod listener;
 pub mod live;
 pub mod plans;
+pub mod pools;
 pub mod runs;
 pub mod schema;
+pub mod secrets;
 pub mod steps;
 mod types;
+pub mod webhooks;
 pub mod workers;
 
 pub use db::{Db, StoreError, StoreResult, connect, is_closed, migrate};
 pub use types::{Json, Label};
+
+/// Sorts a boxed query by one more column, in the direction that a page asks for.
+macro_rules! sorted {
+    ($query:expr, $page:expr, $column:expr) => {
+        if $page.descending { $query.then_order_by($column.desc()) } else { $query.then_order_by($column.asc()) }
+    };
+}
+pub(crate) use sorted;

@@ -45,7 +45,10 @@ pub fn list(conn: &mut PgConnection, kind: &str, page: Page<SecretOrder>) -> Sto
         SecretOrder::Id => sorted!(of_kind.into_boxed(), page, secrets::id),
         SecretOrder::Name => sorted!(of_kind.into_boxed(), page, secrets::name),
     };
-    Ok(Listed { items: query.limit(page.limit).offset(page.offset).load(conn)?, total: of_kind.count().get_result(conn)? })
+    Ok(Listed {
+        items: query.limit(page.limit).offset(page.offset).load(conn)?,
+        total: of_kind.count().get_result(conn)?,
+    })
 }
 
 pub fn all(conn: &mut PgConnection) -> StoreResult<Vec<Sealed>> {

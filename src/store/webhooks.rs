@@ -60,7 +60,8 @@ pub fn delete(conn: &mut PgConnection, id: i64) -> StoreResult<Option<Webhook>> 
 
 /// Takes the sole right to deliver the event after `delivered_through`, unless another replica has it or has used it.
 pub fn claim(conn: &mut PgConnection, id: i64, delivered_through: i64, lease: i64, seconds: i32) -> StoreResult<bool> {
-    let free = webhooks::active.and(webhooks::delivered_through.eq(delivered_through)).and(webhooks::not_before.le(now));
+    let free =
+        webhooks::active.and(webhooks::delivered_through.eq(delivered_through)).and(webhooks::not_before.le(now));
     let held = (webhooks::lease.eq(lease), webhooks::not_before.eq(now.into_sql::<Timestamptz>() + seconds.seconds()));
     Ok(diesel::update(webhooks::table.find(id).filter(free)).set(held).execute(conn)? > 0)
 }
@@ -75,7 +76,13 @@ pub struct Standing {
 }
 
 /// Changes nothing when the lease has passed to another replica.
-pub fn release(conn: &mut PgConnection, id: i64, lease: i64, standing: &Standing, pause_seconds: i32) -> StoreResult<()> {
+pub fn release(
+    conn: &mut PgConnection,
+    id: i64,
+    lease: i64,
+    standing: &Standing,
+    pause_seconds: i32,
+) -> StoreResult<()> {
     let not_before = webhooks::not_before.eq(now.into_sql::<Timestamptz>() + pause_seconds.seconds());
     diesel::update(webhooks::table.find(id).filter(webhooks::lease.eq(lease)))
         .set((standing, webhooks::lease.eq(None::<i64>), not_before))

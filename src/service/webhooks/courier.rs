@@ -43,7 +43,8 @@ async fn resolve(allowed: &[Destination], host: &str) -> Result<Vec<SocketAddr>,
     if allowed.is_empty() {
         return Err(refusal(host));
     }
-    let found = tokio::net::lookup_host((host, 0)).await.map_err(|error| format!("`{host}` has no address: {error}"))?;
+    let found =
+        tokio::net::lookup_host((host, 0)).await.map_err(|error| format!("`{host}` has no address: {error}"))?;
     let addresses: Vec<_> = found.filter(|address| is_allowed(allowed, host, address.ip())).collect();
     if addresses.is_empty() { Err(refusal(host)) } else { Ok(addresses) }
 }

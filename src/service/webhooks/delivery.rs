@@ -95,7 +95,13 @@ impl Service {
     }
 
     /// Whether the receiver took the event, or nothing when it was not this replica's to send.
-    async fn deliver(&self, courier: &Courier, webhook: &Webhook, key: &SigningKey, event: &Recorded) -> Result<Option<bool>> {
+    async fn deliver(
+        &self,
+        courier: &Courier,
+        webhook: &Webhook,
+        key: &SigningKey,
+        event: &Recorded,
+    ) -> Result<Option<bool>> {
         let (Webhook { id, delivered_through, failures, .. }, lease) = (webhook.clone(), rand::random());
         if !self.db.run(move |conn| webhooks::claim(conn, id, delivered_through, lease, LEASE_SECONDS)).await? {
             return Ok(None);
