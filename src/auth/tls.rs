@@ -1,10 +1,11 @@
 //! The certificate that both listeners serve.
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use rustls::{
     ServerConfig,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
@@ -32,7 +33,8 @@ impl TlsSettings {
         let chain = CertificateDer::pem_slice_iter(&chain).collect::<Result<_, _>>();
         let chain = chain.context("DAGWIND_TLS_CERT is not a PEM file of certificates")?;
         let key = PrivateKeyDer::from_pem_slice(&key).context("DAGWIND_TLS_KEY is not a PEM file of a private key")?;
-        let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        let provider = CryptoProvider::get_default().context("no cryptography provider has been installed")?;
+        let config = ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, key)

@@ -13,7 +13,7 @@ use crate::{
     model::{
         connection::Connection,
         event::Event,
-        ids::check_name,
+        ids::{LeaseId, check_name},
         job::{Chore, ConnectionVerdict},
         listing::{Listed, Page},
         masking::{self, MASK, Masker},
@@ -157,12 +157,17 @@ impl Service {
         Ok(ConnectionVerdict { message: masker.mask_text(&verdict.message), ..verdict })
     }
 
-    pub(super) async fn task_connection(&self, conn_id: String) -> Result<Option<Connection>> {
-        self.confidential(&conn_id).await
+    /// The connection that a job gets under this id: the one that it was sent to test, or else the stored one.
+    pub(super) async fn task_connection(&self, lease: LeaseId, conn_id: String) -> Result<Option<Connection>> {
+        match self.scheduler.inspect(move |board| board.leased_chore(lease).cloned()).await?.as_deref() {
+            Some(Chore::TestConnection { conn_id: tested, sealed }) if *tested == conn_id => {
+                self.open_connection(sealed).map(Some)
+            }
+            _ => self.confidential(&conn_id).await,
+        }
     }
 
-    /// The connection in a [`Chore::TestConnection`].
-    pub(super) fn open_connection(&self, sealed: &str) -> Result<Connection> {
+    fn open_connection(&self, sealed: &str) -> Result<Connection> {
         let plain = self.keyring.open(UNDER_TEST, sealed);
         let connection = plain.and_then(|plain| serde_json::from_slice(&plain).ok());
         connection.ok_or_else(|| Error::internal("the connection under test was sealed with another secret key"))

@@ -80,7 +80,7 @@ impl JobCalls for JobScope {
     }
 
     async fn connection(&self, conn_id: String) -> CallResult<Option<Connection>> {
-        Ok(self.service.task_connection(conn_id).await?)
+        Ok(self.service.task_connection(self.lease, conn_id).await?)
     }
 
     async fn xcoms(&self, query: XComQuery) -> CallResult<Vec<XCom>> {

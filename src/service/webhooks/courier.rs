@@ -74,7 +74,6 @@ pub(super) struct Courier {
 
 impl Courier {
     pub(super) fn new(allowed: &[Destination]) -> Self {
-        drop(rustls::crypto::ring::default_provider().install_default());
         let allowed: Arc<[Destination]> = allowed.into();
         // A redirect or a proxy would take the request to an address that nobody checked.
         let client = Client::builder()
