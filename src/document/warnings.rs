@@ -16,11 +16,10 @@ use crate::{
         task::{Runner, TaskSpec},
         time::{Interval, Span, Timestamp, isoformat},
     },
-    rules::timetable::Timetable,
+    rules::timetable::{COUNTED_RUNS, Timetable},
 };
 
 const LONG_CATCHUP: usize = 200;
-const COUNTED_RUNS: usize = 1000;
 /// Enough daily runs to pass both changes of the clocks.
 const SAMPLED_RUNS: usize = 400;
 const NAMED_TASKS: usize = 5;
@@ -84,7 +83,7 @@ fn patterns(task: &TaskSpec) -> impl Iterator<Item = (&str, &str, &str)> {
 pub fn catchup_warning(spec: &DagSpec, last: Option<Interval>, now: Timestamp) -> Option<Warning> {
     let timetable = Timetable::new(&spec.timing).ok()?;
     let first = timetable.next(last, now)?;
-    let due = timetable.upcoming(last, now).take_while(|run| run.run_after <= now).take(COUNTED_RUNS).count();
+    let due = timetable.count_due(last, now);
     (due >= LONG_CATCHUP).then(|| {
         let at_least = if due == COUNTED_RUNS { "at least " } else { "" };
         let message = format!(

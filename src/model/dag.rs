@@ -4,6 +4,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
@@ -125,6 +126,22 @@ pub struct Code {
     /// The other files of the bundle that the DAG depends on.
     #[serde(default)]
     pub uses: Vec<String>,
+}
+
+impl Code {
+    /// The file's path in the watched folder, or else in its bundle.
+    pub fn location(&self) -> String {
+        self.bundle.folder.clone().unwrap_or_default().join(&self.file).display().to_string()
+    }
+}
+
+/// Stands in a URL for the file that a DAG came from.
+pub fn file_token(dag_id: &str) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(dag_id)
+}
+
+pub fn dag_of_token(token: &str) -> Option<String> {
+    String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -17,6 +17,10 @@ pub struct Page<Key> {
 }
 
 impl<Key> Page<Key> {
+    pub fn first(limit: i64, order: Key) -> Self {
+        Self { limit, offset: 0, order, descending: false }
+    }
+
     pub fn by<Other>(&self, order: Other) -> Page<Other> {
         Page { limit: self.limit, offset: self.offset, order, descending: self.descending }
     }
@@ -45,14 +49,36 @@ impl<T> Listed<T> {
     }
 }
 
+/// A range that includes its ends, either of which may be open.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bounds<T> {
+    pub from: Option<T>,
+    pub to: Option<T>,
+}
+
+impl<T: Copy + PartialOrd> Bounds<T> {
+    pub fn exactly(value: T) -> Self {
+        Self { from: Some(value), to: Some(value) }
+    }
+
+    pub fn contains(&self, value: T) -> bool {
+        self.from.is_none_or(|from| from <= value) && self.to.is_none_or(|to| value <= to)
+    }
+}
+
 /// The DAGs that a list may show.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum DagScope {
+    #[default]
     All,
     Only(BTreeSet<Name>),
 }
 
 impl DagScope {
+    pub fn one(dag_id: &str) -> Self {
+        Self::Only([dag_id.into()].into())
+    }
+
     /// A filter as callers give it: naming no DAG means all.
     pub fn named(dag_ids: &[String]) -> Self {
         if dag_ids.is_empty() { Self::All } else { Self::Only(dag_ids.iter().map(|id| id.as_str().into()).collect()) }

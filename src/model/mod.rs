@@ -1,9 +1,11 @@
 //! The vocabulary that every other module shares. Pure: no I/O and no clock.
 
 pub mod accounts;
+pub mod backfill;
 pub mod connection;
 pub mod dag;
 pub mod dataset;
+pub mod diagram;
 pub mod event;
 pub mod ids;
 pub mod job;

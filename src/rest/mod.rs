@@ -5,27 +5,43 @@ mod gate;
 mod moment;
 pub mod openapi;
 mod paging;
+mod paths;
 mod problem;
+mod python_shapes;
 mod query;
 mod sse;
 
+mod backfills;
 mod config;
 mod connections;
+mod dags;
+mod dataset_queues;
+mod datasets;
+mod diagrams;
 mod events;
+mod imports;
+mod instance_details;
+mod instances;
+mod logs;
 mod monitoring;
 mod pools;
+mod reruns;
 mod roles;
+mod runs;
+mod tasks;
 mod tokens;
+mod triggers;
 mod users;
 mod variables;
 mod webhooks;
+mod xcoms;
 
 use std::net::TcpListener;
 
 use actix_web::{App, HttpRequest, HttpServer, middleware, web};
 pub use body::{Json, Patch, UpdateMask, present, read_body};
-pub use moment::Moment;
-pub use paging::{Cursor, Fields, Paging};
+pub use moment::{LocalMoment, Moment};
+pub use paging::{Cursor, Fields, Paging, Selected};
 pub use problem::Problem;
 pub use query::Query;
 use tracing_actix_web::TracingLogger;
@@ -44,6 +60,21 @@ const DRAIN_SECONDS: u64 = 10;
 
 fn routes(root: &mut Routes) {
     root.service(scope("/api/v1").configure(|api| {
+        // Routes are tried in turn, so the busiest come first.
+        runs::routes(api);
+        triggers::routes(api);
+        instances::routes(api);
+        instance_details::routes(api);
+        logs::routes(api);
+        xcoms::routes(api);
+        dags::routes(api);
+        tasks::routes(api);
+        reruns::routes(api);
+        diagrams::routes(api);
+        imports::routes(api);
+        dataset_queues::routes(api);
+        datasets::routes(api);
+        backfills::routes(api);
         api.service(openapi::get_openapi);
         config::routes(api);
         connections::routes(api);

@@ -11,27 +11,29 @@ use crate::model::time::{Timestamp, isoformat};
 #[schema(value_type = String, format = DateTime)]
 pub struct Moment(pub Timestamp);
 
+/// A [`Moment`] that keeps its offset from UTC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LocalMoment(pub DateTime<FixedOffset>);
+
+/// Postgres keeps microseconds, and Python, which tasks get dates in, the years 1 to 9999.
+fn storable(moment: Timestamp) -> Option<Timestamp> {
+    Timestamp::from_timestamp_micros(moment.timestamp_micros()).filter(|moment| (1..=9999).contains(&moment.year()))
+}
+
+fn zoned(text: &str) -> Option<DateTime<FixedOffset>> {
+    let moment = text.parse::<DateTime<FixedOffset>>().or_else(|_| DateTime::parse_from_str(text, "%FT%R%#z")).ok()?;
+    Some(storable(moment.to_utc())?.with_timezone(moment.offset()))
+}
+
 impl Moment {
-    /// Postgres keeps microseconds, and Python, which tasks get dates in, the years 1 to 9999.
-    fn storable(moment: Timestamp) -> Option<Self> {
-        Timestamp::from_timestamp_micros(moment.timestamp_micros())
-            .filter(|moment| (1..=9999).contains(&moment.year()))
-            .map(Self)
-    }
-
-    fn zoned(text: &str) -> Option<Self> {
-        let moment = text.parse::<DateTime<FixedOffset>>();
-        Self::storable(moment.or_else(|_| DateTime::parse_from_str(text, "%FT%R%#z")).ok()?.to_utc())
-    }
-
     /// Also takes a date alone, no zone, and the space that an unescaped `+` has become.
     pub(super) fn in_query(text: &str) -> Option<Self> {
         let (date, rest) = NaiveDate::parse_and_remainder(text.trim(), "%F").ok()?;
         if rest.is_empty() {
-            return Self::storable(NaiveDateTime::new(date, NaiveTime::MIN).and_utc());
+            return storable(NaiveDateTime::new(date, NaiveTime::MIN).and_utc()).map(Self);
         }
         let text = format!("{date}T{}", rest.strip_prefix(['T', 't', ' '])?.replace(' ', "+"));
-        Self::zoned(&text).or_else(|| Self::zoned(&format!("{text}Z")))
+        zoned(&text).or_else(|| zoned(&format!("{text}Z"))).map(|moment| Self(moment.to_utc()))
     }
 }
 
@@ -55,8 +57,26 @@ impl Serialize for Moment {
 
 impl<'de> Deserialize<'de> for Moment {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        LocalMoment::deserialize(deserializer).map(|moment| Self(moment.0.to_utc()))
+    }
+}
+
+impl From<Timestamp> for LocalMoment {
+    fn from(moment: Timestamp) -> Self {
+        Self(moment.fixed_offset())
+    }
+}
+
+impl Serialize for LocalMoment {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&isoformat(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for LocalMoment {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
-        Self::zoned(text.trim()).ok_or_else(|| {
+        zoned(text.trim()).map(Self).ok_or_else(|| {
             de::Error::custom(format!("`{text}` is not a date and time with a zone, such as 2027-01-31T09:30:00Z"))
         })
     }

@@ -81,16 +81,23 @@ pub struct Fields {
     pub fields: Vec<String>,
 }
 
+/// An entry with the fields that were asked for.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Selected<T> {
+    Whole(T),
+    Part(Value),
+}
+
 impl Fields {
-    /// `entry` with only the fields that were asked for.
-    pub fn select(&self, entry: &impl Serialize) -> Result<Value> {
-        self.select_from(serde_json::to_value(entry).map_err(Error::internal)?)
+    pub fn select<T: Serialize>(&self, entry: T) -> Result<Selected<T>> {
+        if self.fields.is_empty() {
+            return Ok(Selected::Whole(entry));
+        }
+        self.select_from(&serde_json::to_value(entry).map_err(Error::internal)?).map(Selected::Part)
     }
 
-    fn select_from(&self, entry: Value) -> Result<Value> {
-        if self.fields.is_empty() {
-            return Ok(entry);
-        }
+    fn select_from(&self, entry: &Value) -> Result<Value> {
         let pick = |field: &String| match entry.get(field) {
             Some(value) => Ok((field.clone(), value.clone())),
             None => Err(Error::invalid(format!("`fields` names `{field}`, which is not a field here"))),

@@ -5,6 +5,7 @@ pub mod board;
 pub mod graph;
 pub mod past;
 pub mod plan;
+pub mod reach;
 pub mod retry;
 pub mod timetable;
 pub mod trigger;

@@ -1,21 +1,35 @@
 //! One function per use case, each taking the caller: the only door for REST and gRPC.
 
 mod access;
+pub mod backfills;
+mod batches;
 mod chores;
 pub mod connections;
 mod coordinator;
+pub mod dags;
+pub mod datasets;
+mod diagrams;
 mod error;
 pub mod events;
+pub mod imports;
 mod installation;
+pub mod instances;
 mod job_calls;
+pub mod logs;
+mod markers;
 pub mod monitoring;
 pub mod pools;
+mod removal;
+pub mod reruns;
 pub mod roles;
+pub mod runs;
 pub mod tokens;
+pub mod triggers;
 pub mod users;
 pub mod variables;
 mod vault;
 pub mod webhooks;
+pub mod xcoms;
 
 use std::{ops::Deref, sync::Arc};
 
@@ -65,6 +79,7 @@ impl Service {
         service.spawn(service.clone().follow_accounts());
         service.spawn(service.clone().feed_followers());
         service.spawn(service.clone().deliver_webhooks());
+        service.spawn(service.clone().sweep_after_start());
         Ok(service)
     }
 

@@ -1,17 +1,27 @@
 //! Every SQL statement. Functions take a connection; the caller owns the transaction and the clock.
 
 pub mod accounts;
+pub mod backfills;
 pub mod commit;
+pub mod dag_lists;
+pub mod dataset_events;
+pub mod datasets;
 mod db;
 pub mod event_log;
 pub mod events;
 pub mod fleet;
 pub mod history;
+pub mod imports;
+pub mod instance_lists;
 pub mod instances;
 pub mod listener;
 pub mod live;
+pub mod logs;
+mod paging;
 pub mod plans;
 pub mod pools;
+pub mod removal;
+pub mod run_lists;
 pub mod runs;
 pub mod schema;
 pub mod secrets;
@@ -19,6 +29,7 @@ pub mod steps;
 mod types;
 pub mod webhooks;
 pub mod workers;
+pub mod xcom_lists;
 
 pub use db::{Db, StoreError, StoreResult, connect, is_closed, migrate};
 pub use types::{Json, Label};

@@ -8,6 +8,7 @@ use diesel::{
 use serde::{Serialize, Serializer, de::DeserializeOwned, ser::Error};
 
 use crate::model::{
+    backfill::Reprocess,
     ids::{BackfillId, ChoreId, DatasetEventId, LeaseId, Name, RunKey, VersionId, WorkerId},
     state::{RunState, RunType, TaskState},
 };
@@ -32,7 +33,7 @@ macro_rules! read_as {
 }
 
 read_as!(BigInt, i64, |number| Self(number); RunKey, VersionId, LeaseId, WorkerId, ChoreId, BackfillId, DatasetEventId);
-read_as!(Text, String, |text| text.parse()?; TaskState, RunState, RunType);
+read_as!(Text, String, |text| text.parse()?; TaskState, RunState, RunType, Reprocess);
 read_as!(Text, String, |text| Self(text.into()); Label);
 
 /// A [`Name`] in a text column.

@@ -32,7 +32,7 @@ pub use records::{
 };
 pub use reruns::{Clear, ClearFilter};
 pub use runs::NewRun;
-pub use why::{Reason, Waiting};
+pub use why::{Reason, Waiting, paused};
 
 use self::{
     ledger::{Gate, Ledger},

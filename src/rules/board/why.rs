@@ -14,6 +14,7 @@ use super::{
 use crate::{
     model::{
         ids::{Name, RunKey, UNMAPPED},
+        listing::DagScope,
         run::Run,
         state::{RunState, TaskState},
         time::isoformat,
@@ -67,7 +68,9 @@ type Why = (Reason, String);
 
 impl Board {
     /// Every instance of a run on the board that is neither finished nor running its code.
-    pub fn why(&self, key: RunKey) -> Vec<Waiting> {
+    ///
+    /// Of those who hold a limit, only the `readable` DAGs are named.
+    pub fn why(&self, key: RunKey, readable: &DagScope) -> Vec<Waiting> {
         let Some(live) = self.runs.get(&key) else { return Vec::new() };
         let mut by_task = HashMap::new();
         let mut by_needs = HashMap::new();
@@ -86,7 +89,7 @@ impl Board {
                 state if state.is_finished() => return None,
                 _ if instance.course.lease.is_none() && due_at.is_none() => {
                     let needs = live.needs(spot.task, instance.course.hold);
-                    by_needs.entry(needs).or_insert_with_key(|needs| self.why_not_admitted(needs)).clone()
+                    by_needs.entry(needs).or_insert_with_key(|needs| self.why_not_admitted(needs, readable)).clone()
                 }
                 _ => {
                     let next_look = due_at.map(|at| format!("; it looks again at {at}")).unwrap_or_default();
@@ -149,7 +152,7 @@ impl Board {
         }
     }
 
-    fn why_not_admitted(&self, needs: &Needs) -> Why {
+    fn why_not_admitted(&self, needs: &Needs, readable: &DagScope) -> Why {
         let stock = self.stock(None);
         let limit = match self.ledger.admission.obstacle(needs, &stock) {
             Some(Line::Limit(limit)) => limit,
@@ -158,16 +161,19 @@ impl Board {
         };
         let size = stock.size(&limit).unwrap_or_default();
         let full = |reason, name: &str| {
-            (reason, format!("{name} is {size}, taken by {}; wait, or raise it", self.holders(&limit)))
+            (reason, format!("{name} is {size}, taken by {}; wait, or raise it", self.holders(&limit, readable)))
         };
         match &limit {
             Limit::Unpaused(dag_id) => paused(dag_id),
-            Limit::Held(run, scope) => self.why_not_admitted(&self.live(*run).scope_needs(*scope)),
+            Limit::Held(run, scope) => self.why_not_admitted(&self.live(*run).scope_needs(*scope), readable),
             Limit::Turn(run, scope) => {
                 let pool = &self.live(*run).plan.scopes[*scope].pool;
                 (
                     Reason::PoolFull,
-                    format!("the slot that its run holds in pool `{pool}` is taken by {}", self.holders(&limit)),
+                    format!(
+                        "the slot that its run holds in pool `{pool}` is taken by {}",
+                        self.holders(&limit, readable)
+                    ),
                 )
             }
             Limit::TaskInRun(..) => full(Reason::MaxActiveTisPerDagrun, "max_active_tis_per_dagrun"),
@@ -198,24 +204,28 @@ impl Board {
     }
 
     /// Who counts against a limit.
-    fn holders(&self, limit: &Limit) -> String {
-        let name = |run: &Run| format!("{}/{}", run.dag_id, run.run_id);
+    fn holders(&self, limit: &Limit, readable: &DagScope) -> String {
+        let name = |kind: &str, run: &Run, part: &str| match readable.contains(&run.dag_id) {
+            true => format!("{kind} `{}/{}{part}`", run.dag_id, run.run_id),
+            false => format!("a {kind} of another DAG"),
+        };
         let tasks = self.ledger.leases.values().filter_map(|holder| {
             let &Holder::Instance(spot) = holder else { return None };
             let (live, instance) = (self.live(spot.run), self.instance(spot));
             let claims = live.claims(spot.task, instance.course.hold, instance.state);
             let index = if spot.map_index == UNMAPPED { String::new() } else { format!("[{}]", spot.map_index) };
             let holds = claims.iter().any(|(claimed, _)| claimed == limit);
-            holds.then(|| format!("`{}/{}{index}`", name(live.run()), live.key(spot).task_id))
+            holds.then(|| name("task", live.run(), &format!("/{}{index}", live.key(spot).task_id)))
         });
         let runs = self.runs.values().filter(|live| live.held_slots().iter().any(|(held, _)| held == limit));
-        let mut holders: Vec<String> = tasks.chain(runs.map(|live| format!("run `{}`", name(live.run())))).collect();
+        let mut holders: Vec<String> = tasks.chain(runs.map(|live| name("run", live.run(), ""))).collect();
         holders.sort();
         list(holders.into_iter())
     }
 }
 
-fn paused(dag_id: &str) -> Why {
+/// Why nothing of a paused DAG starts.
+pub fn paused(dag_id: &str) -> (Reason, String) {
     (Reason::DagPaused, format!("DAG `{dag_id}` is paused; unpause it with `dagwind dags unpause {dag_id}`"))
 }
 

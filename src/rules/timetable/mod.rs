@@ -18,6 +18,7 @@ use crate::model::{
 
 /// Python's dates, and so those that tasks see, end here.
 const LAST_YEAR: i32 = 9999;
+pub const COUNTED_RUNS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ScheduledRun {
@@ -153,6 +154,11 @@ impl Timetable {
     pub fn upcoming(&self, last: Option<Interval>, now: Timestamp) -> impl Iterator<Item = ScheduledRun> + use<'_> {
         let is_predictable = !matches!(self.plan, Plan::Continuous);
         successors(self.next(last, now), move |run| self.next(Some(run.interval), now).filter(|_| is_predictable))
+    }
+
+    /// How many of the runs that are not made yet are due, counted up to [`COUNTED_RUNS`].
+    pub fn count_due(&self, last: Option<Interval>, now: Timestamp) -> usize {
+        self.upcoming(last, now).take_while(|run| run.run_after <= now).take(COUNTED_RUNS).count()
     }
 
     /// The runs dated from `from` to `to`, both included, whatever the DAG's start, end and catchup say.

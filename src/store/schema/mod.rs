@@ -1,7 +1,9 @@
 //! The tables, as diesel sees them: a file for each migration.
 
 mod access;
+mod history;
 mod scheduling;
 
 pub use access::*;
+pub use history::*;
 pub use scheduling::*;

@@ -4,6 +4,7 @@ use dagwind::{
     model::{
         ids::RunKey,
         job::{Chore, Memo, Outcome, Receipt, Report, Wait},
+        listing::DagScope,
         run::RETURN_VALUE,
         state::{Hold, Occasion, RunState, TaskState::*},
     },
@@ -33,7 +34,7 @@ fn started(settings: &str, tasks: &[&str]) -> (Bench, RunKey) {
 
 #[track_caller]
 fn assert_waits(bench: &Bench, run: RunKey, task_id: &str, reason: Reason, mentions: &str) {
-    let all = bench.board.why(run);
+    let all = bench.board.why(run, &DagScope::All);
     let waiting = all.iter().find(|waiting| &*waiting.task_id == task_id).unwrap();
     assert!(waiting.reason == reason && waiting.detail.contains(mentions), "{waiting:?}");
 }

@@ -7,6 +7,7 @@ use dagwind::{
         dag::{DagSpec, GroupSpec},
         ids::{LeaseId, Name, RunKey, UNMAPPED},
         job::{Attempt, Outcome, Report, Success},
+        listing::DagScope,
         mapping::{Expansion, MapInput},
         run::RETURN_VALUE,
         state::{RunState, TaskState},
@@ -170,7 +171,7 @@ impl Checker {
         }
         for (key, stored) in &bench.runs {
             self.check_run(bench, stored, &used);
-            for waiting in bench.board.why(*key) {
+            for waiting in bench.board.why(*key, &DagScope::All) {
                 assert_ne!(waiting.reason, Reason::Starting, "{waiting:?} waits for nothing");
             }
         }
@@ -259,7 +260,7 @@ fn wind_down(bench: &mut Bench, mut after_step: impl FnMut(&Bench)) {
         let reasons: Vec<_> = bench
             .runs
             .keys()
-            .flat_map(|&run| bench.board.why(run).into_iter().map(move |it| (run, it.reason)))
+            .flat_map(|&run| bench.board.why(run, &DagScope::All).into_iter().map(move |it| (run, it.reason)))
             .collect();
         let with = |reason| reasons.iter().find(|it| it.1 == reason).map(|it| it.0);
         match (bench.attempts.keys().next(), with(Reason::RetryDelay), with(Reason::DependsOnPast)) {
@@ -306,7 +307,7 @@ fn play(seed: u64, forgetful: bool) -> (usize, Vec<String>) {
         assert!(
             stored.record.run.state.is_finished() && !stored.is_live,
             "run {key} never ends: {:#?}",
-            bench.board.why(*key)
+            bench.board.why(*key, &DagScope::All)
         );
         assert!(
             !bench.board.has_run(*key) && stored.record.holds.is_empty(),
