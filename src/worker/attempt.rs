@@ -33,7 +33,10 @@ pub async fn prepare(job: Arc<Job>, attempt: Arc<Attempt>) -> Result<Running, Fa
     }
     let running = match spec.runner {
         Runner::Builtin | Runner::Nothing => builtin(&job, task).await?,
-        Runner::Python => return Err(Failure::new("this worker cannot run Python")),
+        Runner::Python => {
+            let job = job.clone();
+            Box::pin(async move { job.life.worker.python.attempt(&job, &task).await })
+        }
     };
     Ok(match limit {
         Some(limit) => within(limit, job, &attempt, running),

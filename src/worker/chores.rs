@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde_json::json;
+
 use super::{Job, rendering};
 use crate::{
     model::{
@@ -13,14 +15,16 @@ use crate::{
 };
 
 pub async fn perform(job: &Arc<Job>, chore: &Chore) -> Outcome {
+    let python = &job.life.worker.python;
     let result = async {
         match chore {
             Chore::React(reaction) => react(job, reaction).await?,
             Chore::Abort(attempt) => {
                 operators::abort(&Task::of_attempt(job.clone(), Arc::new(*attempt.clone())).await?).await;
             }
-            Chore::Parse(_) | Chore::TestConnection { .. } => {
-                return Err(Failure::new("this worker cannot run Python"));
+            Chore::Parse(request) => return Ok(Some(json!(python.parse(job, request).await?))),
+            Chore::TestConnection { conn_id, .. } => {
+                return Ok(Some(json!(python.test_connection(job, conn_id).await?)));
             }
         }
         Ok(None)
@@ -34,6 +38,11 @@ async fn react(job: &Arc<Job>, reaction: &Reaction) -> Result<(), Failure> {
     let occasion = reaction.occasion;
     let is_for_dag = reaction.task.is_none() || occasion == Occasion::SlaMiss;
     let reactions = if is_for_dag { &task.dag.spec().reactions } else { &task.spec().reactions };
+    if reactions.callbacks.contains(&occasion)
+        && let Err(failure) = job.life.worker.python.callbacks(job, &task, reaction).await
+    {
+        job.log(&format!("The {occasion} callback failed: {}", failure.message));
+    }
     for action in reactions.actions.iter().filter(|action| action.on == occasion) {
         if let Err(Halt::Failed(failure)) = alert(job, &task, action).await {
             job.log(&format!("The {} of `on_{occasion}` failed: {}", action.operator, failure.message));

@@ -10,6 +10,7 @@ mod job;
 mod life;
 mod mapping;
 pub mod process;
+mod python;
 mod rendering;
 pub mod supervisor;
 
@@ -25,6 +26,7 @@ use self::{
     identity::Identity,
     life::Life,
     process::{Launcher, Shells},
+    python::Python,
     supervisor::Supervisor,
 };
 use crate::{
@@ -56,6 +58,7 @@ struct Worker {
     spec: WorkerSpec,
     launcher: Arc<Launcher>,
     shells: Shells,
+    python: Python,
     dags: Cache<VersionId, Dag>,
     bundles: Bundles,
     outputs: mapping::Outputs,
@@ -74,6 +77,7 @@ pub async fn run(
         coordinator,
         spec: identity.spec(&settings),
         shells: Shells::new(launcher.clone()),
+        python: Python::new(&settings.home, settings.python.clone(), launcher.clone()),
         launcher,
         dags: Cache::keeping(1024),
         bundles: Bundles::new(&settings.home),

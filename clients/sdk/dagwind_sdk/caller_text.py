@@ -261,7 +261,11 @@ class _Hooks:
             return value
         if key == "conf" and isinstance(value, dict):
             return _replace(value, _as_callers)
-        return self.caller.params(value) if key == "params" and isinstance(value, Mapping) else self.caller.recognise(value)
+        return (
+            self.caller.params(value)
+            if key == "params" and isinstance(value, Mapping)
+            else self.caller.recognise(value)
+        )
 
     def function(self, function: Any) -> Any:
         return function if isinstance(function, (Macro, LoopContext, jinja2.Undefined)) else _traced(function)
@@ -324,7 +328,11 @@ class _Rewriter(NodeTransformer):
         is_method = isinstance(callee, nodes.Getattr)
         call.node = callee.node if isinstance(callee, nodes.Getattr) else callee
         self.generic_visit(call)
-        call.node = _hook("method", call.node, cast("nodes.Getattr", callee).attr) if is_method else _hook("function", call.node)
+        call.node = (
+            _hook("method", call.node, cast("nodes.Getattr", callee).attr)
+            if is_method
+            else _hook("function", call.node)
+        )
         return call
 
 

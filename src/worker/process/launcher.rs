@@ -83,13 +83,18 @@ impl Launcher {
     pub fn spawn(&self, program: Program) -> io::Result<Child> {
         let pid = posix_spawn(&program)?;
         self.plant(pid);
-        // SAFETY: the call takes no pointers, and `pid` is an unreaped child, so it names no other process.
-        let opened = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) };
-        let descriptor = i32::try_from(opened).ok().filter(|&fd| fd >= 0).ok_or_else(io::Error::last_os_error)?;
-        // SAFETY: the descriptor is new, so the `OwnedFd` is its only owner and keeps it open.
-        let exit = unsafe { AsyncFd::register_with_interest(OwnedFd::from_raw_fd(descriptor), Interest::READABLE) }?;
-        Ok(Child { pid, state: State::Running(exit) })
+        Ok(Child { pid, state: State::Running(watch_exit(pid)?) })
     }
+}
+
+/// A descriptor that becomes readable when a living process exits.
+pub fn watch_exit(pid: i32) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: the call takes no pointers.
+    let opened = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) };
+    let descriptor = i32::try_from(opened).ok().filter(|&fd| fd >= 0).ok_or_else(io::Error::last_os_error)?;
+    // SAFETY: the descriptor is new, so the `OwnedFd` is its only owner and keeps it open.
+    let exit = unsafe { AsyncFd::register_with_interest(OwnedFd::from_raw_fd(descriptor), Interest::READABLE) }?;
+    Ok(exit)
 }
 
 fn posix_spawn(program: &Program) -> io::Result<i32> {

@@ -6,7 +6,7 @@ mod trees;
 
 use std::time::Duration;
 
-pub use launcher::{Child, Environment, Launcher, Program};
+pub use launcher::{Child, Environment, Launcher, Program, watch_exit};
 pub use shells::{Shell, Shells, remove_scratch_folders};
 pub use trees::{Target, Tree, WorkerTag};
 

@@ -1,0 +1,1 @@
+"""The DAG, and how its tasks are grouped, joined and mapped."""

@@ -1,0 +1,185 @@
+"""Notes what a DAG file reads while it runs, to tell whether running it again could give other values."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from .. import settings
+from .loader import is_in_bundle
+
+#: The C functions that read the clock or make up a value.
+_UNSTEADY = frozenset(
+    {
+        *(f"{kind}.{name}" for kind in ("datetime", "DateTime") for name in ("now", "utcnow", "today")),
+        *("date.today", "Date.today", "time", "time_ns", "localtime", "gmtime", "ctime", "strftime"),
+        *("urandom", "Random.random", "Random.getrandbits"),
+    }
+)
+#: How the calls that lead there are spelt in a DAG file.
+_CLOCK_CALLS = frozenset({"now", "utcnow", "today", "yesterday", "tomorrow", "days_ago"})
+_OUTSIDE_EVENTS = frozenset(
+    {"socket.connect", "socket.getaddrinfo", "socket.gethostname", "sqlite3.connect"}
+    | {"subprocess.Popen", "os.system", "os.posix_spawn", "os.exec", "os.fork"}
+)
+_FILE_EVENTS = frozenset({"open", "os.listdir", "os.scandir"})
+_SDK = os.path.dirname(os.path.dirname(__file__))
+#: Libraries read these for themselves, and they are the same whenever the file runs.
+_STEADY_FOLDERS = (_SDK, sys.prefix, sys.base_prefix, "/usr/share/zoneinfo", "/etc/localtime", "/dev/null")
+
+
+def _author_behind(frame: FrameType | None) -> FrameType | None:
+    """The bundle's code for which this is done; none if a library does it while it is imported, or for a log."""
+    while frame and not is_in_bundle(frame.f_code.co_filename):
+        module = frame.f_globals.get("__name__", "")
+        if frame.f_code.co_name == "<module>" or module.partition(".")[0] in ("logging", "warnings", "importlib"):
+            return None
+        frame = frame.f_back
+    return frame
+
+
+class Watcher:
+    """It cannot be taken off again, so it is only for a process that ends with the parse."""
+
+    def __init__(self) -> None:
+        self._clock_lines: set[tuple[str, int]] = set()
+        self._files: set[str] = set()
+        self._outside = False
+        self._start_date_lines: dict[tuple[str, int], bool] = {}
+        sys.addaudithook(self._audit)
+        self._watch_environment()
+        self._watch_existence()
+
+    @contextlib.contextmanager
+    def watching_clock(self) -> Iterator[None]:
+        """Python raises no audit event for the clock, but tells a profiler of every call to C."""
+
+        def profile(frame: FrameType, event: str, function: Any) -> None:
+            if event == "c_call" and function.__qualname__ in _UNSTEADY and (author := _author_behind(frame)):
+                self._clock_lines.add((author.f_code.co_filename, author.f_lineno))
+
+        sys.setprofile(profile)
+        try:
+            yield
+        finally:
+            sys.setprofile(None)
+
+    def _watch_environment(self) -> None:
+        """The environment differs between workers, and between their lives."""
+        mapping = type(os.environ)
+        read = mapping.__getitem__
+
+        def noting(environment: Any, name: str) -> Any:
+            caller = sys._getframe(1)
+            while caller.f_back and caller.f_globals.get("__name__") in ("os", "collections.abc", "posixpath"):
+                caller = caller.f_back
+            is_setting = name.startswith("AIRFLOW__") and _author_behind(caller) is not None
+            self._outside |= is_setting or is_in_bundle(caller.f_code.co_filename)
+            return read(environment, name)
+
+        mapping.__getitem__ = noting  # type: ignore[method-assign]
+
+    def _watch_existence(self) -> None:
+        """`os.path.exists` and its kin raise no audit event either."""
+        stat = os.stat
+
+        def noting(path: Any, **options: Any) -> os.stat_result:
+            caller = sys._getframe(1)
+            while caller.f_back and caller.f_globals.get("__name__", "").startswith(("genericpath", "pathlib")):
+                is_probe = caller.f_code.co_name != "resolve"
+                caller = caller.f_back
+                if not is_probe:
+                    return stat(path, **options)
+            if is_in_bundle(caller.f_code.co_filename):
+                self._note_path(path, caller)
+            return stat(path, **options)
+
+        os.stat = noting
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _FILE_EVENTS:
+            self._note_path(arguments[0] or ".", sys._getframe(1))
+        elif event in _OUTSIDE_EVENTS and _author_behind(sys._getframe(1)):
+            self._outside = True
+
+    def _note_path(self, path: Any, frame: FrameType) -> None:
+        if isinstance(path, int):
+            return
+        whole = os.path.abspath(os.fsdecode(path))
+        if is_in_bundle(whole):
+            self._files.add(whole)
+        elif not whole.startswith(_STEADY_FOLDERS):
+            is_loose_module = whole.endswith((".py", ".pyc")) and whole.startswith(os.environ["AIRFLOW_HOME"])
+            self._outside |= is_loose_module or _author_behind(frame) is not None
+
+    def _feeds_only_start_date(self, place: tuple[str, int]) -> bool:
+        if place not in self._start_date_lines:
+            with open(place[0], "rb") as file:
+                flow = _Flow(ast.parse(file.read()), is_imported=place[0] != settings.file)
+            self._start_date_lines[place] = flow.line_feeds_only_start_date(place[1])
+        return self._start_date_lines[place]
+
+    def line_of_moving_start_date(self) -> int | None:
+        """0 if the line is in another file."""
+        places = sorted(filter(self._feeds_only_start_date, self._clock_lines))
+        return next((line if file == settings.file else 0 for file, line in places), None)
+
+    def reads(self) -> dict[str, Any]:
+        clock = not all(map(self._feeds_only_start_date, self._clock_lines))
+        files = [os.path.relpath(path, settings.root) for path in self._files - {settings.file} if os.path.isfile(path)]
+        return {"clock": clock, "outside": self._outside, "files": sorted(files)}
+
+
+class _Flow:
+    """Follows a value through a file's text. Where it cannot tell, the value goes elsewhere too."""
+
+    def __init__(self, tree: ast.AST, is_imported: bool) -> None:
+        self._is_imported = is_imported
+        self._parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
+        self._followed: set[str] = set()
+
+    def line_feeds_only_start_date(self, line: int) -> bool:
+        calls = [
+            node
+            for node in self._parents
+            if isinstance(node, ast.Call)
+            and node.lineno <= line <= (node.func.end_lineno or line)
+            and getattr(node.func, "attr", getattr(node.func, "id", "")) in _CLOCK_CALLS
+        ]
+        return bool(calls) and all(map(self._feeds_only_start_date, calls))
+
+    def _feeds_only_start_date(self, node: ast.AST) -> bool:
+        parent = self._parents[node]
+        if isinstance(parent, ast.keyword) and parent.arg == "start_date":
+            return not self._is_task_data(parent)
+        if isinstance(parent, ast.Dict) and node in parent.values:
+            key = parent.keys[parent.values.index(node)]
+            return isinstance(key, ast.Constant) and key.value == "start_date" and not self._is_task_data(parent)
+        if isinstance(parent, ast.Assign | ast.AnnAssign):
+            targets = parent.targets if isinstance(parent, ast.Assign) else [parent.target]
+            return all(isinstance(each, ast.Name) and self._name_feeds_only_start_date(each.id) for each in targets)
+        return isinstance(parent, ast.expr | ast.keyword) and self._feeds_only_start_date(parent)
+
+    def _is_task_data(self, node: ast.AST) -> bool:
+        """Whether this `start_date` is a key of something else, such as `params`, `env` or `str.format`."""
+        while isinstance(node := self._parents[node], ast.expr | ast.keyword):
+            if isinstance(node, ast.keyword):
+                return node.arg != "default_args"
+            if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "format":
+                return True
+        names = [each.id.lower() for each in getattr(node, "targets", ()) if isinstance(each, ast.Name)]
+        is_table = isinstance(getattr(node, "value", None), ast.Dict)
+        return is_table and not any("arg" in name or "default" in name for name in names)
+
+    def _name_feeds_only_start_date(self, name: str) -> bool:
+        if name in self._followed:
+            return True
+        self._followed.add(name)
+        uses = (node for node in self._parents if isinstance(node, ast.Name) and node.id == name)
+        read = [node for node in uses if isinstance(node.ctx, ast.Load)]
+        return not self._is_imported and bool(read) and all(map(self._feeds_only_start_date, read))

@@ -1,0 +1,151 @@
+//! Runs the Python of DAG files: attempts, callbacks, parses and connection tests, each in a fresh fork.
+//!
+//! The other end is `dagwind_sdk.runtime`, in `clients/sdk`.
+
+mod channel;
+mod conversation;
+mod environments;
+mod fork;
+mod parents;
+mod parse;
+mod protocol;
+mod requirements;
+mod sdk;
+mod sensing;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
+
+use self::{
+    conversation::Conversation,
+    environments::Environments,
+    parents::{Origin, Parents},
+    protocol::{AttemptEnd, Effects, Ending, Request, Setting},
+};
+use super::{Job, process::Launcher};
+use crate::{
+    model::{
+        job::{ConnectionVerdict, Failure, Memo, Outcome, Reaction, Success},
+        run::Try,
+        state::TaskState,
+    },
+    operators::{self, Done, Halt, Host, Task},
+};
+
+/// How many processes may wait without a slot: sensors in `poke` mode, and deferred tasks.
+const KEPT_PROCESSES: usize = 128;
+
+pub struct Python {
+    environments: Environments,
+    parents: Arc<Parents>,
+    kept: Semaphore,
+}
+
+impl Python {
+    /// Starts nothing yet. With no `interpreter`, it makes virtual environments under `home`.
+    pub fn new(home: &Path, interpreter: Option<PathBuf>, launcher: Arc<Launcher>) -> Self {
+        let folder = std::path::absolute(home).unwrap_or_else(|_| home.into()).join("python");
+        Self {
+            environments: Environments::new(folder.clone(), interpreter, launcher.clone()),
+            parents: Parents::new(folder, launcher),
+            kept: Semaphore::new(KEPT_PROCESSES),
+        }
+    }
+
+    pub async fn attempt(&self, job: &Arc<Job>, task: &Task) -> Outcome {
+        let mut outlet_extras = Vec::new();
+        let ending = async {
+            let (done, effects) = self.run_attempt(job, task).await?;
+            outlet_extras = effects.outlet_extras;
+            Ok(Done { skip: [done.skip, effects.skip].concat(), ..done })
+        };
+        match task.conclude(ending.await) {
+            Outcome::Succeeded(success) => Outcome::Succeeded(Success { outlet_extras, ..success }),
+            other => other,
+        }
+    }
+
+    async fn run_attempt(&self, job: &Arc<Job>, task: &Task) -> Result<(Done, Effects), Halt> {
+        // The process says so only if rendering changes them.
+        job.set_rendered(task.spec().arguments.clone());
+        let attempt = &task.attempt;
+        let instance = Try {
+            task_id: attempt.task_id.clone(),
+            map_index: attempt.map_index,
+            state: TaskState::Running,
+            try_number: attempt.try_number,
+            max_tries: attempt.max_tries,
+            started_at: Some(attempt.started_at),
+            ended_at: None,
+        };
+        let origin = self.origin_of(job, task).await?;
+        let request = Request::Attempt {
+            setting: Setting::of(task, &origin, Some(&instance))?,
+            memo: attempt.memo.as_ref().map(|memo| &memo.value),
+        };
+        let (mut conversation, output) = Conversation::begin(self, job, Some(task), &origin, &request).await?;
+        let (tree, parent) = (conversation.tree, conversation.parent());
+        let end: AttemptEnd = job.copy_output(output, async move { conversation.result().await }).await?;
+        parent.preload(end.imported);
+        if !matches!(end.ending, Ending::Failed(_)) {
+            job.release(tree);
+        }
+        match end.ending {
+            Ending::Succeeded { value, effects } => Ok((Done { value, ..Done::default() }, effects)),
+            Ending::HandedOver { order, effects } => {
+                Ok((operators::run(task, &order.operator, &order.arguments, order.sensor).await?, effects))
+            }
+            Ending::Skipped(reason) => Err(Halt::Skipped(reason)),
+            Ending::Failed(failure) => Err(failure.into()),
+            Ending::Suspended { until, shown_as, subject, memo } => {
+                if let Some(value) = memo {
+                    job.set_memo(Memo { value, remote_job: false });
+                }
+                Err(Halt::Suspended { until, shown_as, subject })
+            }
+        }
+    }
+
+    /// Calls the callbacks that the file has for this occasion. One that raises is in the log, and is no error here.
+    pub async fn callbacks(&self, job: &Arc<Job>, task: &Task, reaction: &Reaction) -> Result<(), Failure> {
+        let origin = self.origin_of(job, task).await?;
+        let request = Request::Callbacks {
+            setting: Setting::of(task, &origin, reaction.task.as_ref())?,
+            occasion: reaction.occasion,
+            failure: reaction.failure.as_ref(),
+            reason: reaction.reason.as_deref(),
+        };
+        self.chore(job, Some(task), &origin, &request).await
+    }
+
+    /// Asks the hook that a provider package has for the connection's type.
+    pub async fn test_connection(&self, job: &Arc<Job>, conn_id: &str) -> Result<ConnectionVerdict, Failure> {
+        let origin = Origin::without_file(self.environments.plain().await?);
+        self.chore(job, None, &origin, &Request::TestConnection(conn_id)).await
+    }
+
+    async fn chore<T: DeserializeOwned>(
+        &self,
+        job: &Arc<Job>,
+        task: Option<&Task>,
+        origin: &Origin,
+        request: &Request<'_>,
+    ) -> Result<T, Failure> {
+        let (mut conversation, output) = Conversation::begin(self, job, task, origin, request).await?;
+        let tree = conversation.tree;
+        let result = job.copy_output(output, async move { conversation.result().await }).await;
+        result.inspect(|_| job.release(tree)).map_err(conversation::as_failure)
+    }
+
+    async fn origin_of(&self, job: &Arc<Job>, task: &Task) -> Result<Origin, Failure> {
+        let code = task.dag.version.code.as_ref().ok_or_else(|| Failure::new("this DAG has no Python file"))?;
+        let root = job.code_folder(code).await?;
+        let runtime = self.environments.of_bundle(&code.bundle.digest, &root).await?;
+        Ok(Origin::of_code(&runtime, code, root))
+    }
+}
