@@ -5,6 +5,7 @@ pub mod cli;
 pub mod connectors;
 pub mod coordinator;
 pub mod document;
+pub mod grpc;
 pub mod model;
 pub mod operators;
 pub mod rest;

@@ -1,13 +1,13 @@
 //! The commands.
 
+mod credentials;
 mod logging;
 mod serve;
+mod worker;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-
-use crate::worker;
 
 /// A headless workflow orchestrator that runs Apache Airflow DAG files.
 #[derive(Parser)]
@@ -21,6 +21,8 @@ struct Cli {
 enum Command {
     /// Serve the APIs, schedule DAGs and run their tasks.
     Serve(Box<serve::Serve>),
+    /// Run tasks for servers elsewhere.
+    Worker(Box<worker::Worker>),
     /// End the tasks of the worker that started this process, should it die or freeze.
     #[command(hide = true)]
     Supervise,
@@ -38,7 +40,7 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     if matches!(command, Command::Supervise) {
-        return worker::supervisor::main().map(|()| ExitCode::SUCCESS);
+        return crate::worker::supervisor::main().map(|()| ExitCode::SUCCESS);
     }
     #[expect(deprecated, reason = "the other provider would add minutes of C to every build")]
     rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen a provider yet");
@@ -46,6 +48,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     let result = runtime.block_on(async {
         match command {
             Command::Serve(serve) => serve.run().await.map(|()| ExitCode::SUCCESS),
+            Command::Worker(worker) => worker.run().await.map(|()| ExitCode::SUCCESS),
             Command::Supervise => unreachable!("it needs no runtime"),
         }
     });

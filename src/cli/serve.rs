@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::logging::Logging;
 use crate::{
-    rest,
+    grpc, rest,
     rules::board::Policy,
     scheduler::Scheduler,
     service::Service,
@@ -33,6 +33,9 @@ impl Serve {
         prepare(&settings.local)?;
         let listener = TcpListener::bind(settings.listen)
             .with_context(|| format!("cannot listen on {} (DAGWIND_LISTEN)", settings.listen))?;
+        let grpc_listener = tokio::net::TcpListener::bind(settings.grpc_listen)
+            .await
+            .with_context(|| format!("cannot listen on {} (DAGWIND_GRPC_LISTEN)", settings.grpc_listen))?;
         let url = settings.database_url.clone().context("set DAGWIND_DATABASE_URL")?;
         store::migrate(&mut store::connect(&url)?)?;
 
@@ -45,7 +48,8 @@ impl Serve {
             let _stop_after = service.stopping.clone().drop_guard();
             run_tasks(&service, draining).await
         };
-        let result = tokio::try_join!(work, rest::serve(service.clone(), listener));
+        let result =
+            tokio::try_join!(work, rest::serve(service.clone(), listener), grpc::serve(service.clone(), grpc_listener));
         scheduler.stop();
         result.map(drop)
     }

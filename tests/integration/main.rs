@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking, in its helpers too")]
 
 mod documents;
+mod faults;
 mod rules;
 mod support;
 mod template;

@@ -136,6 +136,19 @@ impl Server {
         *self = Self::launch(self.folder.clone(), self.settings.clone()).await;
     }
 
+    pub async fn worker_token(&self) -> String {
+        let token = self.post("/tokens", serde_json::json!({"name": "workers", "scopes": ["worker"]})).await.ok();
+        token["token"].as_str().unwrap().into()
+    }
+
+    /// Starts `dagwind worker` for this server. Workers of one `name` share a home, and so an identity.
+    pub fn worker(&self, name: &str, settings: &[(&str, &str)]) -> Process {
+        let mut command = dagwind();
+        command.arg("worker").env("DAGWIND_HOME", self.folder.path().join(name)).env("DAGWIND_PYTHON", python());
+        command.env("DAGWIND_GRPC_URL", format!("http://{}", self.settings["DAGWIND_GRPC_LISTEN"]));
+        Process::spawn(command.envs(settings.iter().copied()), self.folder.path().join(format!("{name}.log")))
+    }
+
     pub fn database_url(&self) -> &str {
         &self.settings["DAGWIND_DATABASE_URL"]
     }

@@ -1,0 +1,61 @@
+//! The gRPC services. Like the REST handlers, they only translate.
+
+pub mod remote;
+mod status;
+mod workers;
+
+use std::time::Duration;
+
+use tonic::{
+    Request, Status,
+    transport::{Identity, Server, ServerTlsConfig, server::TcpIncoming},
+};
+
+use crate::{
+    auth::{Caller, Peer},
+    service::Service,
+};
+
+/// The generated messages, clients and server traits.
+#[allow(clippy::all, clippy::cast_possible_truncation, clippy::unwrap_used, reason = "generated")]
+pub mod proto {
+    pub mod worker {
+        tonic::include_proto!("dagwind.worker");
+    }
+}
+
+/// A connection that stays silent for both of these is dropped, at either end.
+const PING_EVERY: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_secs(7);
+/// How long calls that are under way get to finish once the server stops.
+const DRAIN: Duration = Duration::from_secs(5);
+
+/// Answers on `listener` until the service stops.
+pub async fn serve(service: Service, listener: tokio::net::TcpListener) -> anyhow::Result<()> {
+    let mut server = Server::builder()
+        .http2_keepalive_interval(Some(PING_EVERY))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        // Each sensor of a worker that watches another DAG has a call open.
+        .max_concurrent_streams(None);
+    if let Some((certificate, key)) = service.settings.tls.pem()? {
+        server = server.tls_config(ServerTlsConfig::new().identity(Identity::from_pem(certificate, key)))?;
+    }
+    let stopping = service.stopping.clone();
+    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let serving =
+        server.add_service(workers::server(service)).serve_with_incoming_shutdown(incoming, stopping.cancelled());
+    let drained = async {
+        stopping.cancelled().await;
+        tokio::time::sleep(DRAIN).await;
+    };
+    tokio::select! {
+        result = serving => Ok(result?),
+        () = drained => Ok(()),
+    }
+}
+
+/// Who sent a request, by the same `authorization` that REST takes.
+async fn caller_of<T: Sync>(service: &Service, request: &Request<T>) -> Result<Caller, Status> {
+    let credentials = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
+    Ok(service.authenticate(credentials, &Peer::default().at(request.remote_addr())).await?)
+}

@@ -1,0 +1,74 @@
+//! The server's end of a separate worker's connection.
+
+use futures_util::{StreamExt, stream::BoxStream};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Request, Response, Status};
+
+use super::{
+    caller_of,
+    proto::worker::{
+        AttachRequest, JobPayload, Payload,
+        workers_server::{Workers, WorkersServer},
+    },
+};
+use crate::{
+    auth::{Action, Caller, Resource},
+    coordinator::{Coordinator, JobCall, WorkerCall},
+    model::ids::{LeaseId, WorkerId},
+    service::{Error, Service},
+};
+
+pub(super) struct WorkersDoor(Service);
+
+pub(super) fn server(service: Service) -> WorkersServer<WorkersDoor> {
+    // A report may hold a few XComs of the largest size.
+    let largest =
+        service.settings.limits.max_xcom_bytes.saturating_mul(4).max(service.settings.limits.max_bundle_bytes);
+    WorkersServer::new(WorkersDoor(service)).max_decoding_message_size(largest)
+}
+
+impl WorkersDoor {
+    async fn admit<T: Sync>(&self, request: &Request<T>) -> Result<Caller, Status> {
+        let caller = caller_of(&self.0, request).await?;
+        caller.require(Action::Create, Resource::Workers).map_err(Error::from)?;
+        Ok(caller)
+    }
+}
+
+#[tonic::async_trait]
+impl Workers for WorkersDoor {
+    type AttachStream = BoxStream<'static, Result<Payload, Status>>;
+
+    async fn attach(&self, request: Request<AttachRequest>) -> Result<Response<Self::AttachStream>, Status> {
+        let caller = self.admit(&request).await?;
+        let AttachRequest { worker, held } = request.into_inner();
+        let orders = self.0.attach(WorkerId(worker), held.into_iter().map(LeaseId).collect()).await?;
+        let orders = UnboundedReceiverStream::new(orders).map(|order| write(&order));
+        Ok(Response::new(orders.take_until(self.0.access_ends(&caller)).boxed()))
+    }
+
+    async fn call(&self, request: Request<Payload>) -> Result<Response<Payload>, Status> {
+        self.admit(&request).await?;
+        let call: WorkerCall = read(&request.into_inner().json)?;
+        write(&call.answer(&self.0).await?).map(Response::new)
+    }
+
+    async fn call_for_job(&self, request: Request<JobPayload>) -> Result<Response<Payload>, Status> {
+        self.admit(&request).await?;
+        let JobPayload { lease, json } = request.into_inner();
+        let call: JobCall = read(&json)?;
+        write(&call.answer(&*self.0.for_job(LeaseId(lease))).await?).map(Response::new)
+    }
+}
+
+pub(super) fn read<T: DeserializeOwned>(json: &[u8]) -> Result<T, Status> {
+    let mismatch = |error| format!("a message cannot be read ({error}); do worker and server run the same dagwind?");
+    serde_json::from_slice(json).map_err(|error| Status::invalid_argument(mismatch(error)))
+}
+
+pub(super) fn write(message: &impl Serialize) -> Result<Payload, Status> {
+    serde_json::to_vec(message)
+        .map(|json| Payload { json })
+        .map_err(|error| Status::invalid_argument(error.to_string()))
+}
