@@ -268,7 +268,16 @@ class _Hooks:
         )
 
     def function(self, function: Any) -> Any:
-        return function if isinstance(function, (Macro, LoopContext, jinja2.Undefined)) else _traced(function)
+        """The author's own Python may also hand back caller text that it found by itself."""
+        if isinstance(function, (Macro, LoopContext, jinja2.Undefined)) or not callable(function):
+            return function
+        traced = _traced(function)
+
+        @functools.wraps(traced)
+        def recognising(*args: Any, **kwargs: Any) -> Any:
+            return self.caller.recognise(traced(*args, **kwargs))
+
+        return recognising
 
     def method(self, owner: Any, name: str) -> Any:
         method = self.env.getattr(owner, name)
@@ -345,11 +354,14 @@ class _Generator(CodeGenerator):
 def _tracing(env: jinja2.Environment, caller: CallerText) -> jinja2.Environment:
     tracing = env.overlay(optimized=False, cache_size=0, bytecode_cache=None)
     tracing.code_generator_class, tracing.template_class = _Generator, jinja2.Template
-    tracing.concat = _join  # type: ignore[method-assign,assignment]
+    tracing.concat = _join  # type: ignore[method-assign]
     filters = cast("dict[str, Callable[..., Any]]", env.filters)
     builtin = jinja2.filters.FILTERS
-    traced = {name: _traced(function, function is builtin.get(name)) for name, function in filters.items()}
     hooks = _Hooks(tracing, caller)
+    traced = {
+        name: _traced(function, is_pure=True) if function is builtin.get(name) else hooks.function(function)
+        for name, function in filters.items()
+    }
     own = {f"_traced_{name}": getattr(hooks, name) for name in vars(_Hooks) if not name.startswith("_")}
     tracing.filters = {**traced, **own, "safe": lambda value: str.__str__(str(value))}
     return tracing

@@ -90,7 +90,8 @@ impl<'a> Scanner<'a> {
         let joins = |letter: char| is_identifier_letter(letter) || "'\"`&.\\".contains(letter);
         let (next, is_joined_before) = (self.rest.first(), self.sql.ends_with(joins));
         let is_joined_after = matches!(next, Some(Letter(letter)) if joins(*letter)) || matches!(next, Some(Hole(_)));
-        if self.sql.ends_with(['$', '\\']) || matches!(next, Some(Letter('\'' | '$' | '&'))) {
+        let touches_syntax = self.sql.ends_with(['$', '\\']) || matches!(next, Some(Letter('\'' | '$' | '&')));
+        if touches_syntax && !is_number(text) {
             return Err(Refusal("it touches a `$`, a backslash or the start of a string"));
         }
         if is_number(text) || text.split('.').all(|part| consists_of(part, "")) {

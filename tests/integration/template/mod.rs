@@ -7,3 +7,4 @@ mod fixture;
 mod masking;
 mod rendering;
 mod shell;
+mod sql;

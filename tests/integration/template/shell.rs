@@ -95,7 +95,8 @@ fn quote(script: &str, text: &str) -> Result<String, String> {
 }
 
 /// Scripts that print `<TEXT>`, and whether they must take any text at all.
-const PLACES: [(&str, bool); 27] = [
+const PLACES: [(&str, bool); 28] = [
+    ("export V=@; printf '<%s>' \"$V\"", false),
     ("printf '<%s>' @", true),
     ("printf '<%s>' '@'", true),
     ("printf '<%s>' \"@\"", true),
@@ -168,6 +169,9 @@ fn refuses_the_places_where_bash_would_act_on_it() {
         ("[[ 1 -lt @ ]]", "a", "arithmetic"),
         ("let n=@", "a", "arithmetic"),
         ("a[@]=1", "a", "arithmetic"),
+        ("declare -i n=@", "a", "arithmetic"),
+        ("declare @", "a[$(date)]=1", "name of a variable"),
+        ("declare -a list=@", "($(date))", "array"),
         ("echo ${@}", "HOME", "${…}"),
         ("echo ${a:@}", "b", "${…}"),
         ("echo $@", "HOME", "`$`"),

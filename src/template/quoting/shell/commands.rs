@@ -15,6 +15,8 @@ pub enum Expect {
     Name,
     /// An argument of `let`.
     Arithmetic,
+    /// An argument of `declare` or its kin, which names a variable and may give it a value.
+    Declaration,
     /// An item of `name=( … )`.
     Item,
     Subject,
@@ -125,6 +127,7 @@ impl Scanner<'_, '_> {
                 self.after_command_word(word, keyword)?;
                 Expect::Command
             }
+            Expect::Declaration => self.after_declaration(word)?,
             Expect::Subject => Expect::In,
             Expect::In => Expect::Pattern,
             Expect::Pattern if keyword == "esac" => Expect::Command,
@@ -136,6 +139,19 @@ impl Scanner<'_, '_> {
             Expect::Operand => Expect::Test,
             other => other,
         })
+    }
+
+    /// These commands evaluate a subscript in a name, and the value of an integer, a reference or an array.
+    fn after_declaration(&self, word: &Word) -> Scan<Expect> {
+        let name = word.text.split('=').next().unwrap_or_default();
+        if word.first_hole.is_some_and(|at| at <= name.len()) {
+            self.require(&word.holes, |text| consists_of(text, ""), "it would be the name of a variable")?;
+        }
+        let is_evaluated = word.text.starts_with('-') && word.text.contains(['i', 'n']);
+        if word.text[name.len()..].starts_with("=(") && word.text.ends_with(')') {
+            self.require(&word.holes, |text| consists_of(text, PLAIN), "Bash may read that value as an array")?;
+        }
+        Ok(if is_evaluated { Expect::Arithmetic } else { Expect::Declaration })
     }
 
     fn after_command_word(&self, word: &Word, keyword: &str) -> Scan<Expect> {
@@ -150,6 +166,7 @@ impl Scanner<'_, '_> {
             "case" => Expect::Subject,
             "[[" => Expect::Test,
             "let" => Expect::Arithmetic,
+            "declare" | "export" | "local" | "readonly" | "typeset" | "unset" => Expect::Declaration,
             "function" | "coproc" => Expect::Name,
             _ if is_assignment || is_descriptor || keyword.starts_with('-') || BEFORE_COMMAND.contains(&keyword) => {
                 Expect::Command

@@ -20,12 +20,23 @@ pub struct Word {
     pub first_hole: Option<usize>,
     /// Whether it ends in `$name` so far.
     ends_in_name: bool,
+    /// Whether it is inside `{…}` or `~…` so far, where more characters have a meaning.
+    open_braces: usize,
+    is_in_tilde: bool,
+    has_equals: bool,
 }
 
 impl Word {
     fn push(&mut self, letter: char) {
         self.text.push(letter);
         self.ends_in_name &= is_word_letter(letter);
+        match letter {
+            '{' => self.open_braces += 1,
+            '}' => self.open_braces = self.open_braces.saturating_sub(1),
+            '~' | '/' => self.is_in_tilde = letter == '~',
+            '=' => self.has_equals = true,
+            _ => {}
+        }
     }
 
     fn fill(&mut self, hole: usize, text: &str) {
@@ -96,9 +107,9 @@ impl Scanner<'_, '_> {
     fn bare(&mut self, hole: usize, expect: Expect, word: &mut Word) -> Scan {
         let text = self.text(hole);
         let others = match expect {
-            _ if word.text.contains(['{', '~']) => "/",
+            _ if word.open_braces > 0 || word.is_in_tilde => "/",
             Expect::Test => "/:,@%",
-            Expect::Command if !word.text.contains('=') => "./-",
+            Expect::Command if !word.has_equals => "./-",
             _ => PLAIN,
         };
         let is_descriptor =
