@@ -40,8 +40,8 @@ pub fn render_arguments(
     for &(name, syntax) in others.into_iter().chain(sql) {
         let conn_id = rendered
             .iter()
-            .find(|(name, _)| name.ends_with("conn_id"))
-            .and_then(|(_, id)| id.as_str().map(String::from));
+            .filter(|(name, _)| name.ends_with("conn_id"))
+            .find_map(|(_, id)| id.as_str().map(String::from));
         let field = Field { context, lookups, limits, syntax, conn_id };
         if let Some(value) = rendered.get_mut(name) {
             field.render_all(operator, value, name)?;

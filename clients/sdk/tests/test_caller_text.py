@@ -1,5 +1,4 @@
 import json
-import re
 import shlex
 from datetime import datetime
 from pathlib import Path
@@ -49,7 +48,7 @@ def command(source, environment=jinja2.sandbox.SandboxedEnvironment, is_file=Fal
         item for segment in render_segments(env, source, context, caller, is_file=is_file) for item in segment.items()
     ]
     return "".join(
-        "'" + text.replace("'", "'\\''") + "'" if origin == "caller" and not re.fullmatch(r"[\w:+-]+", text) else text
+        shlex.quote(text) if origin == "caller" and not text.isalnum() else text
         for origin, text in segments
     )
 

@@ -4,10 +4,14 @@ mod macros;
 mod objects;
 mod stored;
 
-use std::{cell::RefCell, collections::HashMap};
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::HashMap,
+};
 
 use super::{
     Context, Lookups, Outcome,
+    caller::CallerText,
     context::{DATES, VALUES},
     dates::Moment,
     python::{Args, Value},
@@ -36,12 +40,19 @@ pub struct Globals<'a> {
     lookups: &'a dyn Lookups,
     /// Whether the field is one in which caller text matters.
     is_traced: bool,
+    caller_text: OnceCell<CallerText>,
     made: RefCell<HashMap<String, Value>>,
 }
 
 impl<'a> Globals<'a> {
     pub fn new(context: &'a Context, lookups: &'a dyn Lookups, syntax: Syntax) -> Self {
-        Self { context, lookups, is_traced: syntax != Syntax::Text, made: RefCell::default() }
+        Self {
+            context,
+            lookups,
+            is_traced: syntax != Syntax::Text,
+            caller_text: OnceCell::new(),
+            made: RefCell::default(),
+        }
     }
 
     pub fn get(&self, path: &str) -> Outcome<Value> {

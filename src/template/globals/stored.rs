@@ -170,8 +170,9 @@ fn xcom_pull(globals: &Globals, args: Args) -> Outcome<Value> {
         include_prior_dates: prior.flag(),
         limit: None,
     };
-    let caller_text = caller_text(globals, &query)?;
-    let read = |xcom: &XCom| Value::from_xcom(&xcom.value, &|text| caller_text.includes(text));
+    let own = globals.caller_text.get_or_init(|| CallerText::of(globals.is_traced.then_some(&**run)));
+    let others = other_callers_text(globals, &query)?;
+    let read = |xcom: &XCom| Value::from_xcom(&xcom.value, &|text| own.includes(text) || others.includes(text));
     if wants_one {
         match answer(globals.lookups.xcoms(XComQuery { limit: Some(1), ..query.clone() }))?.first() {
             None => return Ok(default.or(Value::None)),
@@ -196,19 +197,13 @@ fn one_or_many<T>(given: &Value, read: impl Fn(&Value) -> Outcome<T>) -> Outcome
     given.given().map(all).transpose()
 }
 
-/// What callers gave to this run, and to the others that the XComs may come from.
-fn caller_text(globals: &Globals, pull: &XComQuery) -> Outcome<CallerText> {
-    let run = &*globals.context.run;
-    if !globals.is_traced {
+/// What callers gave to the other runs that the XComs may come from.
+fn other_callers_text(globals: &Globals, pull: &XComQuery) -> Outcome<CallerText> {
+    let is_own_run = pull.dag_id == globals.context.run.dag_id && !pull.include_prior_dates;
+    if is_own_run || !globals.is_traced {
         return Ok(CallerText::of([]));
     }
-    let in_dag = RunQuery { dag_id: pull.dag_id.clone(), ..RunQuery::default() };
-    let others = if pull.include_prior_dates {
-        globals.lookups.runs(in_dag)
-    } else if pull.dag_id != run.dag_id {
-        globals.lookups.runs(RunQuery { run_id: Some(pull.run_id.clone()), ..in_dag })
-    } else {
-        Ok(Vec::new())
-    };
-    Ok(CallerText::of(answer(others)?.iter().chain([run])))
+    let run_id = (!pull.include_prior_dates).then(|| pull.run_id.clone());
+    let query = RunQuery { dag_id: pull.dag_id.clone(), run_id, ..RunQuery::default() };
+    Ok(CallerText::of(&answer(globals.lookups.runs(query))?))
 }

@@ -95,7 +95,8 @@ fn quote(script: &str, text: &str) -> Result<String, String> {
 }
 
 /// Scripts that print `<TEXT>`, and whether they must take any text at all.
-const PLACES: [(&str, bool); 28] = [
+const PLACES: [(&str, bool); 29] = [
+    ("printf %s \"$(v=(@); printf '<%s>' \"$v\")\"", true),
     ("export V=@; printf '<%s>' \"$V\"", false),
     ("printf '<%s>' @", true),
     ("printf '<%s>' '@'", true),
@@ -149,6 +150,7 @@ fn plain_values_are_written_as_they_are() {
         ("wc -l /data/@/a.csv", "2024-01-01"),
         ("run --to=@ '@' \"@\"", "s3://lake/a_b.csv"),
         ("/opt/@/run.sh", "prod"),
+        ("ls ~/{a,b}/@", "2024-01-01"),
         ("echo $((1 + @)) ${list[@]}; [[ @ -gt 1 ]]", "-3"),
         ("echo ${NAME:-@}", "서울"),
     ] {
@@ -179,6 +181,7 @@ fn refuses_the_places_where_bash_would_act_on_it() {
         ("echo >&@", "$(date)", "twice"),
         ("cat <<@\na", "a", "delimiter"),
         ("cat <<'EOF'\nE@\nEOF", "OF\ndate", "end the here-document"),
+        ("v=(v=(@))", "a\ndate", "intricate"),
         ("echo @", "a\0b", "NUL"),
     ] {
         let error = quote(script, text).unwrap_err();
@@ -197,4 +200,75 @@ fn quoting_gives_a_result_or_a_reason_for_any_script() {
         Ok(())
     });
     assert!(quote(&("$(".repeat(100_000) + "@"), "a").unwrap_err().contains("nests"));
+}
+
+/// Pieces of scripts, to be put together in any order. None hands text to a second interpreter.
+const SYNTAX: [&str; 48] = [
+    "echo ",
+    "echo ",
+    "echo ",
+    "@",
+    "@",
+    "@",
+    " @ ",
+    "'",
+    "'",
+    "\"",
+    "\"",
+    "`",
+    "\\",
+    "\\\\",
+    "$",
+    "$(",
+    ")",
+    "(",
+    "${v:-",
+    "}",
+    "{ ",
+    "$((",
+    "))",
+    "$'",
+    "$\"",
+    "\n",
+    "\n",
+    "; ",
+    " ",
+    "#",
+    " # ",
+    " | ",
+    " && ",
+    "cat <<E\n",
+    "cat <<'E'\n",
+    "cat <<-E ",
+    "\nE\n",
+    "cat <(",
+    "v=",
+    "v=(",
+    "$w",
+    "[[ ",
+    " ]]",
+    " -eq ",
+    "case a in ",
+    "a) ",
+    ";; ",
+    "esac",
+];
+
+#[test]
+fn no_script_lets_caller_text_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = "echo r$((1+1))n";
+    let text = |way: &&str| format!("{way};{run};$({run})`{run}`\n{run}\n#{way}");
+    let ways_out = ["", "'", "\"", "\\", "\\'", "`", ")", "\nE\n", "}", "\"'", "'\""];
+    let texts: Vec<_> = ways_out.iter().map(text).chain([format!("v[$({run} >&2)]")]).collect();
+    let scripts = prop::collection::vec(prop::sample::select(&SYNTAX[..]), 1..10);
+    for_any(1500, (scripts, prop::sample::select(texts)), |(pieces, text)| {
+        let script = format!("echo {}", pieces.concat());
+        if let Some(quoted) = quote(&script, &text).ok().filter(|quoted| *quoted != script) {
+            let output = Command::new("bash").args(["-c", &quoted]).current_dir(&folder).output().unwrap();
+            let printed = [output.stdout, output.stderr].concat();
+            prop_assert!(!String::from_utf8_lossy(&printed).contains("r2n"), "{script:?}");
+        }
+        Ok(())
+    });
 }

@@ -44,6 +44,8 @@ impl Scanner<'_, '_> {
         while let Some(piece) = self.peek() {
             let stays = matches!(expect, Item | In | Pattern | Test | Operand);
             let after_separator = if stays { expect } else { Command };
+            // After a syntax error in an array, Bash goes on at the next line, even if that is inside quotes.
+            self.script.is_unsure |= expect == Item && matches!(piece, Letter(';' | '&' | '|' | '(' | '<' | '>'));
             match piece {
                 Letter(' ' | '\t') => drop(self.advance()),
                 Letter('\\') if self.pass("\\\n") => {}

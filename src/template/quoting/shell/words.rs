@@ -67,6 +67,7 @@ impl Scanner<'_, '_> {
                 word.push('$');
                 self.substitution()?;
             } else if word.text.ends_with('=') && self.pass("(") {
+                self.script.is_unsure |= expect == Expect::Item;
                 self.nested(|inner| inner.commands(Expect::Item, true))?;
             }
             match self.peek() {
@@ -88,7 +89,10 @@ impl Scanner<'_, '_> {
             other => letter == '[' && other == Expect::Item && word.text.is_empty(),
         };
         match letter {
-            '\\' => self.backslash(word),
+            '\\' => {
+                self.script.is_unsure |= expect == Expect::Item && self.peek() != Some(Letter('\n'));
+                self.backslash(word)
+            }
             '\'' => self.single_quoted(word),
             '"' => self.expanding(Within::DoubleQuotes, word),
             '`' => self.backticks(Within::Nothing, word),
@@ -275,6 +279,7 @@ impl Scanner<'_, '_> {
     }
 }
 
+/// Not `'\''`: Bash 5.2 misreads that backslash in an array inside `$(…)`.
 fn in_single_quotes(text: &str) -> String {
-    text.replace('\'', r"'\''")
+    text.replace('\'', r#"'"'"'"#)
 }
