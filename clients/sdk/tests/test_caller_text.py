@@ -48,8 +48,7 @@ def command(source, environment=jinja2.sandbox.SandboxedEnvironment, is_file=Fal
         item for segment in render_segments(env, source, context, caller, is_file=is_file) for item in segment.items()
     ]
     return "".join(
-        shlex.quote(text) if origin == "caller" and not text.isalnum() else text
-        for origin, text in segments
+        shlex.quote(text) if origin == "caller" and not text.isalnum() else text for origin, text in segments
     )
 
 
