@@ -1,6 +1,7 @@
 //! dagwind: a headless workflow orchestrator on Postgres. `docs/architecture.md` is the map of these modules.
 
 pub mod auth;
+pub mod bundle;
 pub mod cli;
 pub mod connectors;
 pub mod coordinator;

@@ -65,6 +65,10 @@ pub struct ServerSettings {
     /// A folder of Python files and documents to keep deployed.
     #[arg(long, env = "DAGWIND_DAGS_FOLDER", value_parser = absolute)]
     pub dags_folder: Option<PathBuf>,
+    /// How often files that read the clock or the world outside are run again, and the DAGs folder is looked through
+    /// for changes that the system did not report.
+    #[arg(long, env = "DAGWIND_RESCAN_SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=86_400))]
+    pub rescan_seconds: u32,
     /// The time zone of dates that name none, in DAGs.
     #[arg(long, env = "DAGWIND_TIMEZONE", default_value = "UTC")]
     pub timezone: Tz,
@@ -89,6 +93,10 @@ pub struct ServerSettings {
 }
 
 impl ServerSettings {
+    pub fn rescan_every(&self) -> std::time::Duration {
+        std::time::Duration::from_secs(self.rescan_seconds.into())
+    }
+
     pub fn lease_terms(&self) -> LeaseTerms {
         LeaseTerms { lease: self.lease_seconds.max(Span::seconds(1)) }
     }

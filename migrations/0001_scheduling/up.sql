@@ -30,6 +30,13 @@ CREATE TABLE dag_versions (
     uses text[] NOT NULL DEFAULT '{}',
     created_at timestamptz NOT NULL DEFAULT now(),
     created_by text,
+    -- As it was written, if it was deployed by itself.
+    document bytea,
+    -- A deploy that gives the same one makes no new version.
+    fingerprint text NOT NULL DEFAULT '',
+    -- For a rollback: the number of the version that it copies, and the fingerprint that it stands in for.
+    restores integer,
+    overrides text,
     UNIQUE (dag_id, number),
     CHECK ((bundle_digest IS NULL) = (file IS NULL))
 );

@@ -1,7 +1,9 @@
 //! The commands.
 
+mod check;
 mod credentials;
 mod logging;
+mod postgres;
 mod serve;
 mod worker;
 
@@ -23,6 +25,8 @@ enum Command {
     Serve(Box<serve::Serve>),
     /// Run tasks for servers elsewhere.
     Worker(Box<worker::Worker>),
+    /// Load DAG files and list their errors and warnings. It needs no server, and fails if there is an error.
+    Check(Box<check::Check>),
     /// End the tasks of the worker that started this process, should it die or freeze.
     #[command(hide = true)]
     Supervise,
@@ -49,6 +53,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         match command {
             Command::Serve(serve) => serve.run().await.map(|()| ExitCode::SUCCESS),
             Command::Worker(worker) => worker.run().await.map(|()| ExitCode::SUCCESS),
+            Command::Check(check) => check.run().await,
             Command::Supervise => unreachable!("it needs no runtime"),
         }
     });

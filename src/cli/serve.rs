@@ -7,7 +7,7 @@ use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::logging::Logging;
+use super::{logging::Logging, postgres::Embedded};
 use crate::{
     grpc, rest,
     rules::board::Policy,
@@ -29,14 +29,15 @@ pub struct Serve {
 impl Serve {
     pub async fn run(self) -> anyhow::Result<()> {
         self.logging.start()?;
-        let (settings, draining) = (self.settings, shutdown_signal()?);
+        let (mut settings, draining) = (self.settings, shutdown_signal()?);
         prepare(&settings.local)?;
         let listener = TcpListener::bind(settings.listen)
             .with_context(|| format!("cannot listen on {} (DAGWIND_LISTEN)", settings.listen))?;
         let grpc_listener = tokio::net::TcpListener::bind(settings.grpc_listen)
             .await
             .with_context(|| format!("cannot listen on {} (DAGWIND_GRPC_LISTEN)", settings.grpc_listen))?;
-        let url = settings.database_url.clone().context("set DAGWIND_DATABASE_URL")?;
+        let (url, _embedded) = database(&settings)?;
+        settings.database_url = Some(url.clone());
         store::migrate(&mut store::connect(&url)?)?;
 
         let db = Db::new(&url, settings.database_connections);
@@ -52,6 +53,14 @@ impl Serve {
             tokio::try_join!(work, rest::serve(service.clone(), listener), grpc::serve(service.clone(), grpc_listener));
         scheduler.stop();
         result.map(drop)
+    }
+}
+
+/// The private Postgres, if that is the one, runs until it is dropped.
+fn database(settings: &ServerSettings) -> anyhow::Result<(String, Option<Embedded>)> {
+    match settings.database_url.clone().filter(|url| !url.is_empty()) {
+        Some(url) => Ok((url, None)),
+        None => Embedded::start(&settings.local.home).map(|embedded| (embedded.url(), Some(embedded))),
     }
 }
 

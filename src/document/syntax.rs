@@ -38,7 +38,7 @@ pub fn is_document(bytes: &[u8]) -> bool {
     KEYS.matches(&bytes).matched_all()
 }
 
-pub(super) fn decode(bytes: &[u8]) -> Result<&str, String> {
+pub fn decode(bytes: &[u8]) -> Result<&str, String> {
     let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     text.map(|text| text.trim_start_matches('\u{feff}'))
         .ok_or_else(|| "it is not UTF-8 text (it may be UTF-16 or a Windows code page); save it as UTF-8".to_owned())

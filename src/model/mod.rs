@@ -5,6 +5,7 @@ pub mod backfill;
 pub mod connection;
 pub mod dag;
 pub mod dataset;
+pub mod deployment;
 pub mod diagram;
 pub mod event;
 pub mod ids;

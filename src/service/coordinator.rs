@@ -89,11 +89,11 @@ impl WorkerCalls for Service {
     }
 
     async fn manifest(&self, digest: String) -> CallResult<Manifest> {
-        Err(CallError::NotFound(digest))
+        Ok(self.bundle_manifest(digest).await?)
     }
 
     async fn blobs(&self, digests: Vec<String>) -> CallResult<Vec<Blob>> {
-        Err(CallError::NotFound(digests.concat()))
+        Ok(self.bundle_blobs(digests).await?.into_iter().map(Blob).collect())
     }
 }
 

@@ -8,6 +8,7 @@ pub mod connections;
 mod coordinator;
 pub mod dags;
 pub mod datasets;
+pub mod deployment;
 mod diagrams;
 mod error;
 pub mod events;
@@ -80,6 +81,7 @@ impl Service {
         service.spawn(service.clone().feed_followers());
         service.spawn(service.clone().deliver_webhooks());
         service.spawn(service.clone().sweep_after_start());
+        service.start_deploying();
         Ok(service)
     }
 

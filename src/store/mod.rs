@@ -2,7 +2,9 @@
 
 pub mod accounts;
 pub mod backfills;
+pub mod bundles;
 pub mod commit;
+pub mod dag_files;
 pub mod dag_lists;
 pub mod dataset_events;
 pub mod datasets;
@@ -27,6 +29,7 @@ pub mod schema;
 pub mod secrets;
 pub mod steps;
 mod types;
+pub mod versions;
 pub mod webhooks;
 pub mod workers;
 pub mod xcom_lists;

@@ -29,6 +29,10 @@ diesel::table! {
         uses -> Array<Text>,
         created_at -> Timestamptz,
         created_by -> Nullable<Text>,
+        document -> Nullable<Binary>,
+        fingerprint -> Text,
+        restores -> Nullable<Integer>,
+        overrides -> Nullable<Text>,
     }
 }
 

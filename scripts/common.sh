@@ -1,0 +1,79 @@
+# Sourced by the other scripts: goes to the project's root, and installs what building and running need.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+cache="${XDG_CACHE_HOME:-$HOME/.cache}/dagwind"
+# Outside the clone, so that a fresh clone builds on what the last one compiled.
+export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$cache/target}"
+PATH="$PATH:${CARGO_HOME:-$HOME/.cargo}/bin"
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+has() {
+    command -v "$1" >/dev/null
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+has_postgres_server() {
+    has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || compgen -G '/usr/pgsql-*/bin/initdb' >/dev/null
+}
+
+has_libpq() {
+    has pkg-config && pkg-config --exists libpq
+}
+
+# The Debian packages whose job nothing on this machine does yet.
+missing_packages() {
+    has cc || echo build-essential
+    has curl || echo curl ca-certificates
+    has_libpq || echo pkg-config libpq-dev
+    has_postgres_server || echo postgresql
+    python3 -c 'import ensurepip, venv' 2>/dev/null || echo python3 python3-venv
+}
+
+install_with_apt() {
+    echo "Installing $*"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
+}
+
+install_with_brew() {
+    has brew || fail "install Homebrew (https://brew.sh), which brings Postgres and Python"
+    has pkg-config || brew install pkgconf
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || brew install python
+    if ! has initdb; then
+        brew list postgresql@17 >/dev/null 2>&1 || brew install postgresql@17
+        PATH="$(brew --prefix postgresql@17)/bin:$PATH"
+    fi
+    PKG_CONFIG_PATH="$(pg_config --libdir)/pkgconfig:${PKG_CONFIG_PATH:-}"
+    export PKG_CONFIG_PATH
+}
+
+install_prerequisites() {
+    has cargo || fail "install Rust first (https://rustup.rs)"
+    if [ "$(uname)" = Darwin ]; then
+        install_with_brew
+        return
+    fi
+    local missing
+    read -r -a missing <<<"$(missing_packages | xargs)"
+    [ "${#missing[@]}" != 0 ] || return 0
+    has apt-get || fail "install your system's equivalents of these Debian packages: ${missing[*]}"
+    install_with_apt "${missing[@]}"
+}
+
+# Cargo goes by modification times, so it could take another clone's build of dagwind for this one's.
+forget_other_clones() {
+    local last="$CARGO_TARGET_DIR/dagwind-clone"
+    if [ -f "$last" ] && [ "$(cat "$last")" != "$PWD" ]; then
+        touch build.rs src/lib.rs src/main.rs tests/integration/main.rs
+    fi
+    mkdir -p "$CARGO_TARGET_DIR"
+    echo "$PWD" >"$last"
+}
