@@ -30,7 +30,15 @@ _OUTSIDE_EVENTS = frozenset(
 _FILE_EVENTS = frozenset({"open", "os.listdir", "os.scandir"})
 _SDK = os.path.dirname(os.path.dirname(__file__))
 #: Libraries read these for themselves, and they are the same whenever the file runs.
-_STEADY_FOLDERS = (_SDK, sys.prefix, sys.base_prefix, "/usr/share/zoneinfo", "/etc/localtime", "/dev/null")
+_STEADY_FOLDERS: tuple[str, ...] = (_SDK, sys.prefix, sys.base_prefix, "/dev/null")
+#: Where date libraries look for time zones.
+_STEADY_FOLDERS += (
+    "/usr/share/zoneinfo",
+    "/etc/localtime",
+    "/etc/timezone",
+    "/etc/sysconfig/clock",
+    "/etc/conf.d/clock",
+)
 
 
 def _author_behind(frame: FrameType | None) -> FrameType | None:
