@@ -13,7 +13,7 @@ from typing import Any
 
 from . import failures
 
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
+encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
 _turn = _thread.RLock()
 _descriptor = -1
 _sent = 0
@@ -43,7 +43,7 @@ def receive() -> Any:
 def send(kind: str, body: Any) -> int:
     global _sent
     _sent += 1
-    frame = _encode([_sent, {kind: body}]).encode(errors="replace")
+    frame = encode([_sent, {kind: body}]).encode(errors="replace")
     rest = len(frame).to_bytes(4, "big") + frame
     while rest:
         rest = rest[os.write(_descriptor, rest) :]

@@ -16,6 +16,7 @@ BASH = "BashOperator(task_id='t', bash_command="
         (BASH + "'x', output_processor=int)", "", "python"),
         (BASH + "task(list)())", "", "python"),
         (BASH + "'missing.sh')", "", "python"),
+        (BASH + "f'cat {__file__}')", "", "python"),
         ("type('Loud', (BashOperator,), {'on_kill': print})(task_id='t', bash_command='x')", "", "python"),
         ("BashOperator.partial(task_id='t').expand(bash_command=task(list)().map(str))", "", "python"),
     ],

@@ -15,6 +15,7 @@ from ..exceptions import (
     AirflowRescheduleException,
     AirflowSkipException,
     AirflowTaskTerminated,
+    AirflowTaskTimeout,
     DagNotFound,
     TaskDeferred,
 )
@@ -85,6 +86,9 @@ def _prepare(entries: Context) -> BaseOperator:
             # A fork of the task's own, such as a worker of a pool, ends as it would with no handler.
             os._exit(128 + _signal.SIGTERM)
         task.on_kill()
+        limit, start = task.execution_timeout, instance.start_date
+        if limit and start and dates.utcnow() >= start + limit:
+            raise AirflowTaskTimeout(f"The task ran past its execution_timeout of {limit}")
         raise AirflowTaskTerminated("The task was told to stop")
 
     _signal.signal(_signal.SIGTERM, stop)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .. import template_files
+from .. import settings, template_files
 from ..graph.deferred import leaves
 from ..graph.mapping import Expansion
 from ..graph.xcom_arg import XComArg, items_of
@@ -33,9 +33,12 @@ def _require(condition: object) -> None:
 
 def _json(value: Any) -> Any:
     try:
-        return plain(value)
+        stored = plain(value)
     except (TypeError, ValueError):
         raise _NeedsPython from None
+    # A path that was made from `__file__` is another on each worker.
+    _require(not any(isinstance(leaf, str) and settings.root in leaf for leaf in leaves(stored)))
+    return stored
 
 
 def _map_input(source: Any, with_values: bool) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 from .. import channel, finder, settings
 from . import attempt, loader
+from .rehearsal import rehearse
 
 #: The libraries that are safe to import in a parent once a fork has needed them, beside the standard one.
 _SHAREABLE = frozenset({"dagwind_sdk", "pendulum", "jinja2", "markupsafe", "dateutil"})
@@ -122,17 +123,24 @@ def _fork_on_request(control: int) -> int:
     return own
 
 
+def _load_for_forks(file: dict[str, Any]) -> bool:
+    """If this says no, each task runs the file itself, and has any error in its own log."""
+    descriptors = os.listdir("/dev/fd")
+    try:
+        loader.load(file)
+    except BaseException:
+        return False
+    # Forks would share the position in a file that was left open, and would lack the threads that were started.
+    has_threads = "threading" in sys.modules and sys.modules["threading"].active_count() > 1
+    return not has_threads and len(os.listdir("/dev/fd")) <= len(descriptors)
+
+
 def _warm(job: dict[str, Any]) -> None:
     _preload(job["modules"])
     if job["file"]:
-        try:
-            loader.load(job["file"])
-        except BaseException:
-            # Each task then runs the file itself, and has the error in its own log.
+        if not _load_for_forks(job["file"]):
             _leave("ready", False)
-        # A fork would lack the threads that the file started, and hold their locks for ever.
-        if "threading" in sys.modules and sys.modules["threading"].active_count() > 1:
-            _leave("ready", False)
+        rehearse()
     _flush()
     _point_at_nothing(1, 2)
     channel.send("ready", True)
