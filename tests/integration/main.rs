@@ -4,6 +4,7 @@
 mod deployment;
 mod documents;
 mod faults;
+mod python;
 mod rules;
 mod support;
 mod template;
