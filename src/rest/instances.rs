@@ -29,14 +29,16 @@ pub(super) fn routes(routes: &mut Routes) {
     routes.service(get_task_instances).service(get_task_instances_batch).service(get_mapped_task_instances);
 }
 
-const ORDERS: [(&str, InstanceOrder); 6] = [
-    ("id", InstanceOrder::Key),
-    ("map_index", InstanceOrder::Key),
-    ("state", InstanceOrder::State),
-    ("start_date", InstanceOrder::StartedAt),
-    ("end_date", InstanceOrder::EndedAt),
-    ("duration", InstanceOrder::Duration),
-];
+/// `default` is what the list calls the order of the instances' keys.
+fn page(paging: &Paging, default: &str) -> Result<Page<InstanceOrder>> {
+    paging.page(&[
+        (default, InstanceOrder::Key),
+        ("state", InstanceOrder::State),
+        ("start_date", InstanceOrder::StartedAt),
+        ("end_date", InstanceOrder::EndedAt),
+        ("duration", InstanceOrder::Duration),
+    ])
+}
 
 /// One try of a task instance.
 #[derive(Serialize, ToSchema)]
@@ -251,7 +253,7 @@ async fn get_task_instances(
 ) -> Result<Json<TaskInstanceCollection>> {
     let run_ids = unless_wildcard(&path.dag_run_id).map(|run_id| vec![run_id]);
     let (filter, page) =
-        (InstanceFilter { dags: dags_in_path(&path.dag_id), run_ids, ..query.into() }, paging.page(&ORDERS)?);
+        (InstanceFilter { dags: dags_in_path(&path.dag_id), run_ids, ..query.into() }, page(&paging, "id")?);
     Ok(TaskInstanceCollection::new(api.list_instances(&caller, filter, page, cursor.position()?).await?, &page))
 }
 
@@ -270,7 +272,7 @@ async fn get_mapped_task_instances(
     Query(paging): Query<Paging>,
     Query(cursor): Query<Cursor>,
 ) -> Result<Json<TaskInstanceCollection>> {
-    let (name, page) = (path.name(None), paging.page(&ORDERS)?);
+    let (name, page) = (path.name(None), page(&paging, "map_index")?);
     let listed = api.list_mapped(&caller, (name.run, name.task_id), query.into(), page, cursor.position()?).await?;
     Ok(TaskInstanceCollection::new(listed, &page))
 }
@@ -328,7 +330,7 @@ async fn get_task_instances_batch(
         seconds: Bounds { from: form.duration_gte, to: form.duration_lte },
         ..InstanceFilter::default()
     };
-    let page = Paging { limit: form.page_limit, offset: form.page_offset, order_by: form.order_by }.page(&ORDERS)?;
+    let page = page(&Paging { limit: form.page_limit, offset: form.page_offset, order_by: form.order_by }, "id")?;
     let after = Cursor { cursor: form.cursor }.position()?;
     Ok(TaskInstanceCollection::new(api.list_instances(&caller, filter, page, after).await?, &page))
 }

@@ -15,6 +15,9 @@ use utoipa_actix_web::AppExt;
 use super::{Problem, gate::OPEN, routes};
 use crate::service::Error;
 
+/// The replies that `fields` may cut down to any of their fields.
+const SELECTABLE: [&str; 3] = ["Dag", "DagDetail", "DagRun"];
+
 pub fn document() -> Value {
     let (_, described) = App::new().into_utoipa_app().configure(routes).split_for_parts();
     let mut document = json!(described);
@@ -36,6 +39,10 @@ pub fn document() -> Value {
     });
     if let Some(schemas) = components["schemas"].as_object_mut() {
         schemas.shift_remove("Moment");
+        schemas
+            .iter_mut()
+            .filter(|(name, _)| SELECTABLE.contains(&name.as_str()))
+            .for_each(|(_, it)| require_nothing(it));
         schemas.sort_keys();
     }
     for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
@@ -43,6 +50,12 @@ pub fn document() -> Value {
     }
     inline_moments(&mut document);
     document
+}
+
+fn require_nothing(schema: &mut Value) {
+    let Some(schema) = schema.as_object_mut() else { return };
+    schema.shift_remove("required");
+    schema.get_mut("allOf").and_then(Value::as_array_mut).into_iter().flatten().for_each(require_nothing);
 }
 
 /// Adds what is true of every operation.

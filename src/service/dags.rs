@@ -159,15 +159,6 @@ impl Service {
         .await
     }
 
-    /// Runs `work` with a connection, on a thread that may block.
-    pub(super) async fn read<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Self, &mut PgConnection) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let service = self.clone();
-        self.db.run(move |conn| work(&service, conn)).await
-    }
-
     pub(super) fn load_dag(&self, conn: &mut PgConnection, dag_id: &str) -> Result<Dag> {
         let entry = dag_lists::find(conn, dag_id)?.ok_or_else(|| no_dag(dag_id))?;
         let plan = self.scheduler.plans().get(conn, entry.version)?;

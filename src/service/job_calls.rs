@@ -19,7 +19,7 @@ use crate::{
     },
     rules::board::{Birth, Board, Clear, NewRun, Refusal},
     scheduler::StepError,
-    store::{StoreError, StoreResult, history},
+    store::{StoreError, StoreResult, history, run_lists},
 };
 
 /// How many of a dataset's events a task sees.
@@ -111,8 +111,8 @@ impl JobCalls for JobScope {
 
     async fn trigger(&self, child: ChildRun) -> CallResult<Run> {
         let (lease, dag_id, key) = (self.lease, child.dag_id.clone(), child.idempotency_key.clone());
-        if let Some((run, _)) = self.read(move |conn| history::run_by_key(conn, &dag_id, &key)).await? {
-            return Ok(run);
+        if let Some((first, _)) = self.read(move |conn| run_lists::find_repeated(conn, &dag_id, &key)).await? {
+            return Ok(first.run);
         }
         let new = NewRun {
             run_id: child.run_id.clone(),

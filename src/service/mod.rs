@@ -34,6 +34,7 @@ pub mod xcoms;
 
 use std::{ops::Deref, sync::Arc};
 
+use diesel::PgConnection;
 pub use error::{Error, Kind, Result};
 use tokio_util::sync::CancellationToken;
 
@@ -83,6 +84,15 @@ impl Service {
         service.spawn(service.clone().sweep_after_start());
         service.start_deploying();
         Ok(service)
+    }
+
+    /// Runs `work` with a connection, on a thread that may block.
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self, &mut PgConnection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let service = self.clone();
+        self.db.run(move |conn| work(&service, conn)).await
     }
 
     /// Runs a duty in the background until the server stops.

@@ -104,13 +104,6 @@ pub fn find_runs(conn: &mut PgConnection, wanted: &RunQuery) -> StoreResult<Vec<
     Ok(rows.into_iter().map(Run::from).collect())
 }
 
-/// The run that was made under an idempotency key, and the digest of the request that made it.
-pub fn run_by_key(conn: &mut PgConnection, dag_id: &str, key: &str) -> StoreResult<Option<(Run, Option<String>)>> {
-    let keyed = runs::table.filter(runs::dag_id.eq(dag_id).and(runs::idempotency_key.eq(key)));
-    let found = keyed.select((RunRow::as_select(), runs::request_digest)).first::<(RunRow, _)>(conn).optional()?;
-    Ok(found.map(|(row, digest)| (row.into(), digest)))
-}
-
 /// The last `count` chunks of a try's log, joined.
 pub fn log_end(conn: &mut PgConnection, instance: &InstanceKey, try_number: i32, count: i64) -> StoreResult<Vec<u8>> {
     let of_try = log_chunks::table

@@ -6,6 +6,7 @@ mod documents;
 mod faults;
 mod python;
 mod rules;
+mod runs;
 mod support;
 mod template;
 mod timetables;

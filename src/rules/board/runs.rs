@@ -77,6 +77,9 @@ impl Board {
                 return Err(Refusal::Invalid(format!("a run id that starts with `{kind}__` is kept for {kind} runs")));
             }
         }
+        if let Some(id) = new.backfill.filter(|id| !self.capacity.backfills.contains_key(id)) {
+            return Err(Refusal::Conflict(format!("backfill {id} was cancelled")));
+        }
         if new.interval.is_some_and(|interval| interval.start > interval.end) {
             return Err(Refusal::Invalid("the data interval ends before it starts".into()));
         }
