@@ -1,12 +1,16 @@
 //! All the Rust tests, in one binary so that they are linked once.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking, in its helpers too")]
 
+mod bash_tasks;
+mod cross_dag;
 mod deployment;
 mod documents;
 mod faults;
 mod python;
 mod rules;
 mod runs;
+mod sensors;
 mod support;
+mod task_processes;
 mod template;
 mod timetables;
