@@ -62,6 +62,8 @@ pub struct Context {
     pub(super) run: Arc<Run>,
     pub(super) instance: Option<Try>,
     pub(super) failure: Option<Failure>,
+    /// The last lines of the task's log, for an alert.
+    pub log_tail: Option<String>,
     pub(super) now: Timestamp,
 }
 
@@ -78,12 +80,22 @@ impl Context {
             ended_at: None,
         };
         let (run, map_length) = (attempt.run.clone(), attempt.map_length);
-        Self { version, task: Some(task), map_length, reason: None, run, instance: Some(instance), failure: None, now }
+        Self {
+            version,
+            task: Some(task),
+            map_length,
+            reason: None,
+            run,
+            instance: Some(instance),
+            failure: None,
+            log_tail: None,
+            now,
+        }
     }
 
     pub fn of_reaction(version: Arc<Version>, task: Option<usize>, reaction: &Reaction, now: Timestamp) -> Self {
         let Reaction { run, task: instance, failure, reason, .. } = reaction.clone();
-        Self { version, task, map_length: None, reason, run, instance, failure, now }
+        Self { version, task, map_length: None, reason, run, instance, failure, log_tail: None, now }
     }
 
     /// The `AIRFLOW_CTX_*` variables of the task's process.

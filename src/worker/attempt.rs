@@ -77,7 +77,7 @@ async fn arguments(job: &Arc<Job>, task: &Task, operator: &'static Operator) -> 
     let mapping::Arguments { written, returned } = mapping::arguments(job, task).await?;
     let mut arguments = task.spec().arguments.clone();
     arguments.extend(written);
-    let mut arguments = rendering::arguments(job, task, operator, arguments).await?;
+    let mut arguments = rendering::arguments(job, task, task.context(), operator, arguments).await?;
     for (name, mut value) in returned {
         let syntax = operator.templated.iter().find(|(field, _)| *field == name).map(|(_, syntax)| *syntax);
         if let (Value::String(text), Some(syntax)) = (&mut value, syntax) {

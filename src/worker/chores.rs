@@ -6,13 +6,17 @@ use serde_json::json;
 
 use super::{Job, rendering};
 use crate::{
+    coordinator::CallResult,
     model::{
-        job::{Chore, Failure, Outcome, Reaction, Success},
+        ids::InstanceKey,
+        job::{Attempt, Chore, Failure, Outcome, Reaction, Success},
         state::Occasion,
         task::Action,
     },
-    operators::{self, Halt, Host, Task},
+    operators::{self, Halt, Host, Task, patiently},
 };
+
+const LOG_LINES_IN_ALERT: u32 = 20;
 
 pub async fn perform(job: &Arc<Job>, chore: &Chore) -> Outcome {
     let python = &job.life.worker.python;
@@ -53,6 +57,15 @@ async fn react(job: &Arc<Job>, reaction: &Reaction) -> Result<(), Failure> {
 
 async fn alert(job: &Arc<Job>, task: &Task, action: &Action) -> Result<(), Halt> {
     let operator = operators::declaration(&action.operator)?;
-    let arguments = rendering::arguments_in(task.context(), job, task, operator, action.arguments.clone()).await?;
+    let mut context = task.context();
+    context.log_tail = Some(log_tail(task).await?);
+    let arguments = rendering::arguments(job, task, context, operator, action.arguments.clone()).await?;
     operators::run(task, &action.operator, &arguments, None).await.map(drop)
+}
+
+/// Empty when the alert is about a run.
+async fn log_tail(task: &Task) -> CallResult<String> {
+    let (calls, Attempt { run, task_id, map_index, try_number, .. }) = (task.host.calls(), &*task.attempt);
+    let instance = InstanceKey { run: run.key, task_id: task_id.clone(), map_index: *map_index };
+    patiently(|| calls.log_tail(instance.clone(), *try_number, LOG_LINES_IN_ALERT)).await
 }

@@ -37,16 +37,7 @@ static THREADS: Semaphore = Semaphore::const_new(16);
 pub async fn arguments(
     job: &Arc<Job>,
     task: &Task,
-    operator: &'static Operator,
-    arguments: Object,
-) -> Result<Object, Failure> {
-    arguments_in(task.context(), job, task, operator, arguments).await
-}
-
-pub async fn arguments_in(
     context: Context,
-    job: &Arc<Job>,
-    task: &Task,
     operator: &'static Operator,
     arguments: Object,
 ) -> Result<Object, Failure> {
@@ -127,8 +118,7 @@ fn read_template(folders: &[PathBuf], name: &str) -> io::Result<Option<String>> 
         return Ok(None);
     }
     let path = folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file());
-    let text = path.map(fs::read_to_string).transpose()?;
-    Ok(text.map(|text| text.trim_start_matches('\u{feff}').replace("\r\n", "\n")))
+    path.map(fs::read_to_string).transpose()
 }
 
 impl Lookups for JobLookups {

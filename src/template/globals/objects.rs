@@ -60,6 +60,10 @@ fn top_level(name: &str) -> Option<Member> {
             let message = globals.context.failure.as_ref().map(|failure| Value::from(&*failure.message).derived(true));
             Ok(message.unwrap_or_else(|| Value::undefined("`exception` is undefined, as nothing has failed".into())))
         }),
+        "log_tail" => Member::Value(|globals| {
+            let lines = globals.context.log_tail.as_deref().map(|lines| Value::from(lines).derived(true));
+            Ok(lines.unwrap_or_else(|| Value::undefined("`log_tail` is defined only in an alert".into())))
+        }),
         _ => return None,
     })
 }
