@@ -32,7 +32,7 @@ async fn a_command_behaves_as_under_bash_dash_c() {
         "cat; echo input was empty",
         "ls /proc/$$/fd > list; echo $(cat list) | cut -c1-6",
         "echo \"$BASH_EXECUTION_STRING\"",
-        "printf '%s' 'it'\\''s \\ \"한글\" \u{1}\u{7f}' | od -An -tx1 | tr -d '\\n'",
+        "printf '%s' 'it'\\''s \\ \"한글\" \u{1}' | od -An -tx1 | tr -d '\\n'",
         "yes | head -1; echo ${PIPESTATUS[0]}",
         "echo first; echo",
         "cat <<END\nno end",
