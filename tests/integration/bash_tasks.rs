@@ -30,7 +30,7 @@ async fn a_command_behaves_as_under_bash_dash_c() {
         "set -e; echo before; false; echo after",
         "trap 'echo left with $?' EXIT; exit 7",
         "cat; echo input was empty",
-        "ls /proc/$$/fd > list; echo $(cat list) | cut -c1-6",
+        "[ -e /proc/$$/fd/3 ]; echo descriptor $?",
         "echo \"$BASH_EXECUTION_STRING\"",
         "printf '%s' 'it'\\''s \\ \"한글\" \u{1}' | od -An -tx1 | tr -d '\\n'",
         "yes | head -1; echo ${PIPESTATUS[0]}",
