@@ -56,7 +56,7 @@ pub(super) const WEEKDAY: Field = Field {
 
 #[derive(Debug)]
 pub(super) struct Expression {
-    /// As written, or what a preset stands for.
+    /// As written.
     pub text: String,
     pub seconds: Values,
     pub minutes: Values,
@@ -112,7 +112,7 @@ impl Expression {
             }
         };
         Ok(Self {
-            text: text.to_owned(),
+            text: written.to_owned(),
             minutes: MINUTE.list(minutes.split(','))?,
             hours: HOUR.list(hours.split(','))?,
             days: Days::parse(days)?,
