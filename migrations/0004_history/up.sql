@@ -2,6 +2,8 @@
 
 -- A DAG's runs, and through them its task instances and XComs, in the order that they were made.
 CREATE INDEX ON runs (dag_id, key);
+-- The runs of all DAGs by date.
+CREATE INDEX ON runs (logical_date);
 
 -- Runs that were deleted, and whose task instances, XComs and logs are still to be swept away.
 CREATE TABLE deleted_runs (run bigint PRIMARY KEY);

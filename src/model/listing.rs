@@ -75,6 +75,14 @@ pub enum DagScope {
 }
 
 impl DagScope {
+    /// Its DAG, if it has exactly one.
+    pub fn sole(&self) -> Option<&Name> {
+        match self {
+            Self::Only(dag_ids) if dag_ids.len() == 1 => dag_ids.first(),
+            _ => None,
+        }
+    }
+
     pub fn one(dag_id: &str) -> Self {
         Self::Only([dag_id.into()].into())
     }

@@ -57,7 +57,7 @@ pub(super) fn no_dag(dag_id: &str) -> Error {
 
 /// What a caller may see of the DAGs that they ask for. One who names a single DAG is refused instead.
 pub(super) fn permitted(caller: &Caller, part: DagPart, wanted: DagScope) -> Result<DagScope> {
-    if let Some([dag_id]) = wanted.ids().as_deref() {
+    if let Some(dag_id) = wanted.sole() {
         caller.require_dag(Action::Read, part, dag_id)?;
         return Ok(wanted);
     }

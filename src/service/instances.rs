@@ -22,7 +22,7 @@ use crate::{
     },
     rules::{board::Waiting, plan::Plan},
     store::{
-        instance_lists, run_lists,
+        instance_lists,
         xcom_lists::{self, XComFilter},
     },
 };
@@ -91,10 +91,6 @@ impl Service {
         filter.dags = permitted(caller, DagPart::TaskInstances, filter.dags)?;
         check_resumable(&after, page.order == InstanceOrder::Key)?;
         self.read(move |service, conn| {
-            // Given a run's key, the primary key serves the order however many instances it has.
-            if let (Some([dag_id]), Some([run_id])) = (filter.dags.ids().as_deref(), filter.run_ids.as_deref()) {
-                filter.run = run_lists::find(conn, dag_id, run_id)?.map(|noted| noted.run.key);
-            }
             let Listed { items, total } = instance_lists::list(conn, &filter, &page, after.as_ref())?;
             let plans = service.scheduler.plans().get_many(conn, items.iter().map(|entry| entry.run.version))?;
             Ok(Listed { items, total }

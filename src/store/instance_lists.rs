@@ -10,8 +10,9 @@ use diesel::{
 use super::{
     Json, Label, StoreResult,
     instances::InstanceRow,
-    paging::{self, narrow, narrow_between, narrow_to_dags},
-    schema::{earlier_tries, runs, task_instances},
+    paging::{self, narrow, narrow_between, narrow_to_dags, within_dag},
+    run_lists::sole_key,
+    schema::{dags, earlier_tries, runs, task_instances},
     sorted,
 };
 use crate::model::{
@@ -62,7 +63,6 @@ pub struct Reference {
 pub struct InstanceFilter {
     pub dags: DagScope,
     pub run_ids: Option<Vec<String>>,
-    pub run: Option<RunKey>,
     /// The version of the run.
     pub version: Option<VersionId>,
     pub task_ids: Option<Vec<Name>>,
@@ -93,7 +93,10 @@ fn matching(filter: &InstanceFilter) -> IntoBoxed<'_, InnerJoin<task_instances::
     let mut query = task_instances::table.inner_join(runs::table).into_boxed();
     narrow_to_dags!(query, runs::dag_id, filter.dags);
     narrow!(query, &filter.run_ids, |run_ids| runs::run_id.eq_any(run_ids));
-    narrow!(query, filter.run, |run| runs::key.eq(run.0));
+    if filter.run_ids.is_some() && filter.dags == DagScope::All {
+        // Run ids are indexed under their DAGs.
+        query = query.filter(runs::dag_id.eq_any(dags::table.select(dags::dag_id)));
+    }
     narrow!(query, filter.version, |version| runs::version.eq(version.0));
     match filter.task_ids.as_deref() {
         None => {}
@@ -124,7 +127,12 @@ pub fn list(
     page: &Page<InstanceOrder>,
     after: Option<&InstanceKey>,
 ) -> StoreResult<Listed<InstanceEntry>> {
-    let mut rows = matching(filter).select(InstanceEntry::as_select());
+    let run = sole_key(conn, &filter.dags, filter.run_ids.as_deref().unwrap_or_default())?;
+    let ordered = || match run {
+        Some(run) => matching(filter).filter(runs::key.eq(run.0)),
+        None => within_dag!(matching(filter), page, filter.dags.sole().is_some()),
+    };
+    let mut rows = ordered().select(InstanceEntry::as_select());
     if let Some(key) = after {
         let beyond = if page.descending { "<" } else { ">" };
         let row = sql::<Bool>(&format!("(run, task_id, map_index) {beyond} (")).bind::<BigInt, _>(key.run.0);
@@ -142,7 +150,7 @@ pub fn list(
     let rows = sorted!(rows, ties, task_instances::run);
     let rows = sorted!(rows, ties, task_instances::task_id);
     let rows = sorted!(rows, ties, task_instances::map_index);
-    paging::fetch(conn, page, rows, &matching(filter).select(task_instances::run))
+    paging::fetch(conn, page, rows, &ordered().select(task_instances::run))
 }
 
 /// At most `limit` matching instances, by logical date.

@@ -32,18 +32,24 @@ macro_rules! narrow_between {
     };
 }
 
-/// Keeps the rows of the DAGs in a scope. An index gives its order only to a plain `=`, so one DAG gets that.
+/// Keeps the rows of the DAGs in a scope.
 macro_rules! narrow_to_dags {
     ($query:ident, $column:expr, $scope:expr) => {
-        match $scope.ids() {
-            None => {}
-            Some(dag_ids) if dag_ids.len() == 1 => $query = $query.filter($column.eq(dag_ids[0])),
-            Some(dag_ids) => $query = $query.filter($column.eq_any(dag_ids)),
-        }
+        $crate::store::paging::narrow!($query, $scope.ids(), |dag_ids| $column.eq_any(dag_ids));
     };
 }
 
-pub(super) use {narrow, narrow_between, narrow_to_dags};
+/// Starts the order of a list of one DAG with that DAG's id.
+///
+/// That changes nothing, but only the DAG's own indexes can serve it. Otherwise the planner, which takes a DAG's runs
+/// to be spread evenly, may walk a primary key through all the history before them.
+macro_rules! within_dag {
+    ($query:expr, $page:expr, $is_one_dag:expr) => {
+        if $is_one_dag { $crate::store::sorted!($query, $page, $crate::store::schema::runs::dag_id) } else { $query }
+    };
+}
+
+pub(super) use {narrow, narrow_between, narrow_to_dags, within_dag};
 
 /// Reads a page of `rows`, which is sorted and may start at a cursor. `matching` is the whole list.
 pub(super) fn fetch<'a, Rows, Row, Key>(

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Label, StoreResult,
-    paging::{self, narrow, narrow_between, narrow_to_dags},
+    paging::{self, narrow, narrow_between, narrow_to_dags, within_dag},
     runs::RunRow,
     schema::{dags, runs},
     sorted,
@@ -103,7 +103,8 @@ pub fn list(
     page: &Page<RunOrder>,
     after: Option<RunPosition>,
 ) -> StoreResult<Listed<NotedRun>> {
-    let mut rows = matching(filter).select(NotedRow::as_select());
+    let ordered = || within_dag!(matching(filter), page, filter.dags.sole().is_some());
+    let mut rows = ordered().select(NotedRow::as_select());
     if let Some(RunPosition(date, RunKey(key))) = after {
         let (dated, keyed) = (runs::logical_date, runs::key);
         rows = match (page.order, page.descending) {
@@ -125,7 +126,7 @@ pub fn list(
         RunOrder::IsManual => sorted!(rows, page, runs::run_type.eq(RunType::Manual.as_str())),
         RunOrder::Conf => sorted!(rows, page, runs::conf),
     };
-    let whole = matching(filter).select(runs::key);
+    let whole = ordered().select(runs::key);
     let listed: Listed<NotedRow> = paging::fetch(conn, page, sorted!(rows, page, runs::key), &whole)?;
     Ok(listed.map(NotedRun::from))
 }
@@ -143,6 +144,13 @@ pub fn survey(conn: &mut PgConnection, filter: &RunFilter) -> StoreResult<Vec<(T
 pub fn find(conn: &mut PgConnection, dag_id: &str, run_id: &str) -> StoreResult<Option<NotedRun>> {
     let named = runs::table.filter(runs::dag_id.eq(dag_id).and(runs::run_id.eq(run_id)));
     Ok(named.select(NotedRow::as_select()).first::<NotedRow>(conn).optional()?.map(NotedRun::from))
+}
+
+/// The key of the run that a filter names, if it names just one. With it, primary keys serve the order of its parts.
+pub(super) fn sole_key(conn: &mut PgConnection, scope: &DagScope, run_ids: &[String]) -> StoreResult<Option<RunKey>> {
+    let (Some(dag_id), [run_id]) = (scope.sole(), run_ids) else { return Ok(None) };
+    let named = runs::table.filter(runs::dag_id.eq(&**dag_id).and(runs::run_id.eq(run_id)));
+    Ok(named.select(runs::key).first(conn).optional()?)
 }
 
 /// A run, and whether its DAG is paused.

@@ -12,7 +12,8 @@ use serde_json::Value;
 use super::{
     Json, StoreResult,
     instance_lists::RunHeading,
-    paging::{self, narrow, narrow_to_dags},
+    paging::{self, narrow, narrow_to_dags, within_dag},
+    run_lists::sole_key,
     schema::{runs, xcoms},
 };
 use crate::model::{
@@ -68,7 +69,12 @@ pub fn list(
     page: &Page<()>,
     after: Option<&XComKey>,
 ) -> StoreResult<Listed<XComEntry>> {
-    let mut rows = matching(filter).select(XComEntry::as_select());
+    let run = sole_key(conn, &filter.dags, filter.run_id.as_slice())?;
+    let ordered = || match run {
+        Some(run) => matching(filter).filter(runs::key.eq(run.0)),
+        None => within_dag!(matching(filter), page, filter.dags.sole().is_some()),
+    };
+    let mut rows = ordered().select(XComEntry::as_select());
     if let Some(last) = after {
         let beyond = if page.descending { "<" } else { ">" };
         let row =
@@ -78,10 +84,12 @@ pub fn list(
         rows = rows.filter(row.sql(&format!(") AND runs.key {beyond}= ")).bind::<BigInt, _>(last.run.0));
     }
     let rows = match page.descending {
-        false => rows.order((xcoms::run, xcoms::task_id, xcoms::map_index, xcoms::key)),
-        true => rows.order((xcoms::run.desc(), xcoms::task_id.desc(), xcoms::map_index.desc(), xcoms::key.desc())),
+        false => rows.then_order_by((xcoms::run, xcoms::task_id, xcoms::map_index, xcoms::key)),
+        true => {
+            rows.then_order_by((xcoms::run.desc(), xcoms::task_id.desc(), xcoms::map_index.desc(), xcoms::key.desc()))
+        }
     };
-    paging::fetch(conn, page, rows, &matching(filter).select(xcoms::run))
+    paging::fetch(conn, page, rows, &ordered().select(xcoms::run))
 }
 
 /// Some XCom that matches, with its value.
