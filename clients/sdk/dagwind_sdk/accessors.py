@@ -64,17 +64,25 @@ class DatasetEvent:
         return run.get_task_instance(self.source_task_id or "", map_index=self.source_map_index) if run else None
 
 
-class _EventsByUri(dict[str, list[DatasetEvent]]):
-    """Takes a dataset as its key too. `fetch` gives the events of a URI that it does not hold."""
+class _EventsByUri(dict[str | Dataset, list[DatasetEvent]]):
+    """Is asked by URI or by dataset. `fetch` gives the events of a URI that it does not hold."""
 
     def __init__(self, fetch: Callable[[str], list[DatasetEvent]]) -> None:
         self._fetch = fetch
 
     def __missing__(self, key: str | Dataset) -> list[DatasetEvent]:
-        return self.get(uri_of(key)) or self._fetch(uri_of(key))
+        uri = uri_of(key)
+        return self.get(uri) or self.get(Dataset(uri)) or self._fetch(uri)
 
 
-def triggering_events(instance: TaskInstance) -> _EventsByUri:
+def triggering_asset_events(instance: TaskInstance) -> _EventsByUri:
+    """Airflow 3 has the assets themselves as keys."""
+    found = _EventsByUri(lambda _: [])
+    found.update({events[0].asset: events for events in triggering_dataset_events(instance).values()})
+    return found
+
+
+def triggering_dataset_events(instance: TaskInstance) -> _EventsByUri:
     found = _EventsByUri(lambda _: [])
     if instance.dag_run.run_type == "dataset_triggered":
         for event in map(DatasetEvent, channel.query("triggering_events", run=instance.dag_run.id)):

@@ -35,7 +35,7 @@ class Configuration:
 
     def as_dict(self, *_: Any, **__: Any) -> dict[str, dict[str, str]]:
         folders = {"dags_folder": _dags_folder(), "plugins_folder": _plugins_folder()}
-        merged: dict[str, dict[str, str]] = {"core": {"default_timezone": settings.timezone}}
+        merged: dict[str, dict[str, str]] = {"core": {"default_timezone": settings.timezone.replace("UTC", "utc")}}
         for layer in (_DEFAULTS, settings.config, {"core": folders}, self._set):
             for section, values in layer.items():
                 merged.setdefault(section, {}).update(values)

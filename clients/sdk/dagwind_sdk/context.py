@@ -112,14 +112,13 @@ _DATES = ["logical_date", "data_interval_start", "data_interval_end"]
 _DATES += ["execution_date", "prev_execution_date", "next_execution_date"]
 _PAST = ["execution_date", "start_date", "end_date", "data_interval_start", "data_interval_end"]
 _ACCESSORS = ["conf", "conn", "var", "macros", "inlet_events", "outlet_events"]
+_ACCESSORS += ["triggering_dataset_events", "triggering_asset_events"]
 
 _MAKERS: dict[str, Callable[[Facts], Any]] = {
     **{name: functools.partial(_value, name) for name in _VALUES},
     **{name: functools.partial(_date, name) for name in _DATES},
     **{f"prev_{name}_success": functools.partial(_of_last_success, name) for name in _PAST},
     **{name: functools.partial(_accessor, name) for name in _ACCESSORS},
-    "triggering_dataset_events": functools.partial(_accessor, "triggering_events"),
-    "triggering_asset_events": functools.partial(_accessor, "triggering_events"),
     "params": _params,
     "dag": lambda facts: facts.instance.dag_run.dag,
     "task": lambda facts: facts.instance.task,

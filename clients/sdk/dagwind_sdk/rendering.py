@@ -109,7 +109,8 @@ class Renderer:
 
     def _render_text(self, text: str, syntax: str) -> Any:
         is_file = names_file(text, self._task)
-        if not (is_file or self._is_native or is_template(text)):
+        # Jinja2 also drops a last line break, and turns CRLF into LF.
+        if not (is_file or self._is_native or is_template(text) or text.endswith("\n") or "\r" in text):
             return text
         from . import templates
 

@@ -195,7 +195,7 @@ class TaskInstance(LoggingMixin):
 
     @property
     def log_url(self) -> str:
-        server = settings.config.get("webserver", {}).get("base_url", "")
+        server = settings.config.get("webserver", {}).get("base_url", "").rstrip("/")
         run = f"{server}/api/v1/dags/{quote(self.dag_id)}/dagRuns/{quote(self.run_id, safe='')}"
         index = f"?map_index={self.map_index}" if self.map_index >= 0 else ""
         return f"{run}/taskInstances/{quote(self.task_id)}/logs/{self.try_number}{index}"

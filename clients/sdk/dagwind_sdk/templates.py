@@ -33,7 +33,7 @@ _FILTERS = {
     "ds_nodash": _date_filter(lambda value: value.strftime("%Y%m%d")),
     "ts": _date_filter(lambda value: value.isoformat()),
     "ts_nodash": _date_filter(lambda value: value.strftime("%Y%m%dT%H%M%S")),
-    "ts_nodash_with_tz": _date_filter(lambda value: value.strftime("%Y%m%dT%H%M%S%z")),
+    "ts_nodash_with_tz": _date_filter(lambda value: value.isoformat().replace("-", "").replace(":", "")),
 }
 
 
@@ -42,7 +42,6 @@ def environment(dag: DAG | None, is_native: bool) -> jinja2.Environment:
         "loader": jinja2.FileSystemLoader(search_path(dag), encoding="utf-8-sig"),
         "undefined": dag and dag.template_undefined or jinja2.StrictUndefined,
         "extensions": ["jinja2.ext.do"],
-        "keep_trailing_newline": True,
         **(dag and dag.jinja_environment_kwargs or {}),
     }
     made = jinja2.nativetypes.NativeEnvironment(**options) if is_native else _Sandboxed(**options)

@@ -24,6 +24,11 @@ def test_wiring(bundle, wiring, edges):
     assert bundle.body(TOOLS + TASKS + wiring).edges() == set(edges.split())
 
 
+def test_blocks_of_setups_and_teardowns_nest(bundle):
+    bundle.body(TASKS + "with d.as_teardown(setups=a), c.as_teardown(setups=b): EmptyOperator(task_id='in')")
+    assert bundle.edges() == {"a>d", "a>b", "b>c", "b>in", "in>c", "c>d"}
+
+
 def test_labels_are_kept(bundle):
     assert bundle.body(TOOLS + TASKS + "a >> Label('why') >> b").tasks()["b"]["labels"] == {"a": "why"}
 

@@ -78,6 +78,7 @@ def test_the_clock_makes_a_file_volatile_unless_it_feeds_only_start_date(bundle,
     [
         ("os.getenv('STAGE')", True),
         ("'STAGE' in os.environ", True),
+        ("os.environb.get(b'STAGE')", True),
         ("os.listdir('/')", True),
         ("os.path.exists('/srv/flag')", True),
         ("pathlib.Path('/srv/flag').exists()", True),
@@ -89,3 +90,9 @@ def test_the_clock_makes_a_file_volatile_unless_it_feeds_only_start_date(bundle,
 def test_reads_outside_the_bundle_are_noticed(bundle, source, outside):
     parsed = bundle.source(f"import os, pathlib\n{source}").parse()
     assert (parsed.get("error"), parsed["reads"]["outside"]) == (None, outside)
+
+
+def test_a_module_from_outside_the_bundle_may_change(bundle, tmp_path_factory):
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    (elsewhere / "loose.py").write_text("")
+    assert bundle.source(f"import sys\nsys.path.append('{elsewhere}')\nimport loose").parse()["reads"]["outside"]

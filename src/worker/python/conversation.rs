@@ -112,8 +112,9 @@ impl<'a> Conversation<'a> {
                     }
                 }
                 (number, Message::Call(call)) => {
-                    let answer = Box::pin(self.answer(call)).await;
-                    self.reply(number, answer).await?;
+                    if let Some(answer) = unless_ending(self.job, Box::pin(self.answer(call))).await {
+                        self.reply(number, answer).await?;
+                    }
                 }
                 _ => return Err(garbled("a message that is only for a parent").into()),
             }
@@ -192,23 +193,17 @@ impl<'a> Conversation<'a> {
             }
             Call::Branch(follow) => json!(self.task()?.skipped_by_branch(&follow)?),
             Call::Run(order) => {
-                let run = operators::run(self.task()?, &order.operator, &order.arguments, order.sensor);
-                let done = unless_ending(job, run).await?;
+                let done = operators::run(self.task()?, &order.operator, &order.arguments, order.sensor).await?;
                 json!({"value": done.value, "skip": done.skip})
             }
-            Call::Poke(order) => {
-                unless_ending(job, operators::poke(self.task()?, &order.operator, &order.arguments)).await?.into()
-            }
+            Call::Poke(order) => operators::poke(self.task()?, &order.operator, &order.arguments).await?.into(),
             Call::Defer(subject) => {
                 if self.may_be_kept() {
                     job.wait(Wait { hold: Hold::Nothing, shown_as: TaskState::Deferred, subject });
                 }
                 Value::Null
             }
-            Call::Environment(wish) => {
-                let make = async { Ok(self.python.environments.of_wish(wish).await?) };
-                unless_ending(job, make).await?.to_string_lossy().into()
-            }
+            Call::Environment(wish) => self.python.environments.of_wish(wish).await?.to_string_lossy().into(),
         })
     }
 
@@ -239,14 +234,16 @@ impl<'a> Conversation<'a> {
     }
 }
 
-/// Gives long work up when the job is stopped, so that what the process asks as it cleans up is answered.
-pub async fn unless_ending<T>(job: &Job, work: impl Future<Output = Result<T, Halt>>) -> Result<T, Halt> {
+/// Leaves a question unanswered when the job is stopped. The signal makes the process give it up, and what it asks
+/// as it cleans up must not wait behind it.
+pub async fn unless_ending<T>(job: &Job, answer: impl Future<Output = T>) -> Option<T> {
     if job.is_ending() {
-        return work.await;
+        return Some(answer.await);
     }
     tokio::select! {
-        result = work => result,
-        () = job.until_ending() => Err(Failure::of_class("AirflowTaskTerminated", "the task is being stopped").into()),
+        biased;
+        () = job.until_ending() => None,
+        answer = answer => Some(answer),
     }
 }
 

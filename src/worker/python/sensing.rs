@@ -36,7 +36,9 @@ pub async fn wait_for(
     if let Some(last_word) = sensor.last_word {
         return last_word.map(Some);
     }
-    sensor.conversation.reply(sensor.unanswered, ending.map(|_| false.into())).await?;
+    if let Some(ending) = ending {
+        sensor.conversation.reply(sensor.unanswered, ending.map(|_| false.into())).await?;
+    }
     Ok(None)
 }
 

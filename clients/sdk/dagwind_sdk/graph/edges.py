@@ -139,25 +139,29 @@ class Bracket(Node):
     def __enter__(self) -> Any:
         if not all(task.is_setup or task.is_teardown for task in self.roots):
             raise AirflowException("only a setup or a teardown can open a `with` block")
-        scope.bracketed.append([])
+        scope.brackets.append((self, []))
         return self
 
     def add_task(self, task: Node) -> None:
         """Counts a task that was made earlier as inside the open block."""
-        scope.bracketed[-1].extend(task.roots)
+        scope.brackets[-1][1].extend(task.roots)
+
+    def _ends(self) -> tuple[list[BaseOperator], list[BaseOperator]]:
+        """Its setups and its teardowns. It is the ones, and is joined to the others."""
+        own = list(self.roots)
+        if own[0].is_setup:
+            return own, [task for setup in own for task in setup.downstream_list if task.is_teardown]
+        return [task for teardown in own for task in teardown.upstream_list if task.is_setup], own
 
     def __exit__(self, *_: object) -> None:
-        ends = list(self.roots)
-        inside = [task for task in scope.bracketed.pop() if task not in ends]
-        setups = [task for task in ends if task.is_setup]
-        teardowns = [task for task in ends if task.is_teardown]
-        setups = setups or [task for end in ends for task in end.upstream_list if task.is_setup]
-        teardowns = teardowns or [task for end in ends for task in end.downstream_list if task.is_teardown]
-        ids = {task.task_id for task in inside}
-        connect(setups, [task for task in inside if task.upstream_task_ids.isdisjoint(ids)])
-        connect([task for task in inside if task.downstream_task_ids.isdisjoint(ids)], teardowns)
-        if scope.bracketed:
-            scope.bracketed[-1] += [*setups, *inside, *teardowns]
+        setups, teardowns = self._ends()
+        work = [task for task in scope.brackets.pop()[1] if not (task.is_setup or task.is_teardown)]
+        connect(setups, [task for task in work if not task.upstream_task_ids] or work[:1])
+        connect([task for task in work if not task.downstream_task_ids] or work[-1:], teardowns)
+        if scope.brackets:
+            outer_setups, outer_teardowns = scope.brackets[-1][0]._ends()
+            connect(outer_setups, setups)
+            connect(teardowns, outer_teardowns)
 
 
 class Brackets(list[Node], Bracket):

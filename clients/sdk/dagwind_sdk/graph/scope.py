@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ..operators.base import BaseOperator
     from .dag import DAG
+    from .edges import Bracket
     from .group import TaskGroup
 
 dags: list[DAG] = []
 groups: list[TaskGroup] = []
-#: For each open `with setup >> teardown`, the tasks that were made inside it.
-bracketed: list[list[BaseOperator]] = []
+#: Each open `with setup >> teardown`, and the tasks that were made inside it.
+brackets: list[tuple[Bracket, list[BaseOperator]]] = []
 
 #: The DAGs that `with` and `@dag` made known, whether or not a global names them.
 registered: list[DAG] = []

@@ -165,8 +165,8 @@ class BaseOperator(TaskSettings, Bracket, LoggingMixin):
         if group and not scope.sealed:
             self.task_id, self.task_group = group.child_id(task_id), group
             group.dag.add_task(self)
-            if scope.bracketed:
-                scope.bracketed[-1].append(self)
+            if scope.brackets:
+                scope.brackets[-1][1].append(self)
         elif group:
             self._dag = group.dag
 

@@ -180,7 +180,8 @@ _WITH_FUNCTIONS: dict[str, type[BuiltinOperator]] = {
 def builtin_class(name: str) -> type[BuiltinOperator]:
     declaration = settings.catalog[name]
     if name != declaration["name"]:
-        return type(name, (builtin_class(declaration["name"]),), {"builtin_name": name})
+        waits_deferred = {"deferrable": True} if name.endswith("Async") else {}
+        return type(name, (builtin_class(declaration["name"]),), {"builtin_name": name, **waits_deferred})
     base = _WITH_FUNCTIONS.get(name, BuiltinSensor if declaration["kind"] == "sensor" else BuiltinOperator)
     namespace = {field: about["default"] for field, about in declaration["fields"].items()}
     namespace |= {"builtin_name": name, "declaration": declaration}

@@ -58,4 +58,5 @@ def decorated_class(form: str) -> type[BaseOperator]:
         "custom_operator_name": "@task" if form == "python" else f"@task.{form}",
         "template_fields": tuple(field for base in bases for field in base.template_fields),
     }
-    return type(f"_{name}DecoratedOperator", (DecoratedOperator, *bases), namespace)
+    shown_as = "DecoratedSensorOperator" if form == "sensor" else f"_{name}DecoratedOperator"
+    return type(shown_as, (DecoratedOperator, *bases), namespace)

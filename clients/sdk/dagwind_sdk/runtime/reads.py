@@ -28,17 +28,10 @@ _OUTSIDE_EVENTS = frozenset(
     | {"subprocess.Popen", "os.system", "os.posix_spawn", "os.exec", "os.fork"}
 )
 _FILE_EVENTS = frozenset({"open", "os.listdir", "os.scandir"})
-_SDK = os.path.dirname(os.path.dirname(__file__))
-#: Libraries read these for themselves, and they are the same whenever the file runs.
-_STEADY_FOLDERS: tuple[str, ...] = (_SDK, sys.prefix, sys.base_prefix, "/dev/null")
-#: Where date libraries look for time zones.
-_STEADY_FOLDERS += (
-    "/usr/share/zoneinfo",
-    "/etc/localtime",
-    "/etc/timezone",
-    "/etc/sysconfig/clock",
-    "/etc/conf.d/clock",
-)
+#: Date libraries read these for themselves.
+_ZONE_FILES = ("/etc/localtime", "/etc/timezone", "/etc/sysconfig/clock", "/etc/conf.d/clock")
+#: These read the environment to set themselves up, and not to give its values to the file.
+_SELF_CONFIGURING = sys.stdlib_module_names | {"dagwind_sdk", "pendulum", "dateutil", "jinja2"}
 
 
 def _author_behind(frame: FrameType | None) -> FrameType | None:
@@ -58,6 +51,7 @@ class Watcher:
         self._clock_lines: set[tuple[str, int]] = set()
         self._files: set[str] = set()
         self._outside = False
+        self._installed = tuple(f"{folder}/" for folder in (*sys.path, sys.pycache_prefix) if folder)
         self._start_date_lines: dict[tuple[str, int], bool] = {}
         sys.addaudithook(self._audit)
         self._watch_environment()
@@ -86,8 +80,9 @@ class Watcher:
             caller = sys._getframe(1)
             while caller.f_back and caller.f_globals.get("__name__") in ("os", "collections.abc", "posixpath"):
                 caller = caller.f_back
-            is_setting = name.startswith("AIRFLOW__") and _author_behind(caller) is not None
-            self._outside |= is_setting or is_in_bundle(caller.f_code.co_filename)
+            package = caller.f_globals.get("__name__", "").partition(".")[0]
+            if package not in _SELF_CONFIGURING or str(name).startswith("AIRFLOW__"):
+                self._outside |= _author_behind(caller) is not None
             return read(environment, name)
 
         mapping.__getitem__ = noting  # type: ignore[method-assign]
@@ -121,9 +116,10 @@ class Watcher:
         whole = os.path.abspath(os.fsdecode(path))
         if is_in_bundle(whole):
             self._files.add(whole)
-        elif not whole.startswith(_STEADY_FOLDERS):
-            is_loose_module = whole.endswith((".py", ".pyc")) and whole.startswith(os.environ["AIRFLOW_HOME"])
-            self._outside |= is_loose_module or _author_behind(frame) is not None
+        elif not (
+            f"{whole}/".startswith(self._installed) or whole in (*_ZONE_FILES, os.devnull) or "/zoneinfo/" in whole
+        ):
+            self._outside |= whole.endswith((".py", ".pyc")) or _author_behind(frame) is not None
 
     def _feeds_only_start_date(self, place: tuple[str, int]) -> bool:
         if place not in self._start_date_lines:
