@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import os
+import pathlib
 import sys
 from collections.abc import Iterator
 from types import FrameType
@@ -42,6 +43,10 @@ def _author_behind(frame: FrameType | None) -> FrameType | None:
             return None
         frame = frame.f_back
     return frame
+
+
+def _is_path_library(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(("genericpath", "pathlib"))
 
 
 class Watcher:
@@ -93,16 +98,16 @@ class Watcher:
 
         def noting(path: Any, **options: Any) -> os.stat_result:
             caller = sys._getframe(1)
-            while caller.f_back and caller.f_globals.get("__name__", "").startswith(("genericpath", "pathlib")):
-                is_probe = caller.f_code.co_name != "resolve"
+            # Resolving a path looks at it too, but tells the file nothing about it.
+            while caller.f_back and _is_path_library(caller) and caller.f_code.co_name != "resolve":
                 caller = caller.f_back
-                if not is_probe:
-                    return stat(path, **options)
             if is_in_bundle(caller.f_code.co_filename):
                 self._note_path(path, caller)
             return stat(path, **options)
 
         os.stat = noting
+        if sys.version_info < (3, 11):
+            pathlib._NormalAccessor.stat = staticmethod(noting)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _FILE_EVENTS:
