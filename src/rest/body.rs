@@ -14,9 +14,12 @@ use utoipa::IntoParams;
 
 use super::{Problem, query, service_of};
 use crate::{
+    auth::Caller,
     model::{Object, limits::within},
     service::{Error, Kind, Result},
 };
+
+const MAX_ANONYMOUS_BODY_BYTES: usize = 16 << 10;
 
 /// Reads a whole body of at most `limit` bytes. `setting` is the variable that raises the limit.
 pub async fn read_body(
@@ -118,8 +121,12 @@ pub fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) 
 
 fn read_object(request: HttpRequest, payload: Payload) -> LocalBoxFuture<'static, actix_web::Result<Object>> {
     Box::pin(async move {
-        let limit = service_of(&request).settings.limits.max_body_bytes;
-        let body = read_body(&request, payload, limit, "DAGWIND_MAX_BODY_BYTES").await?;
+        let (limit, setting) = if request.extensions().contains::<Caller>() {
+            (service_of(&request).settings.limits.max_body_bytes, "DAGWIND_MAX_BODY_BYTES")
+        } else {
+            (MAX_ANONYMOUS_BODY_BYTES, "fixed, for requests without credentials")
+        };
+        let body = read_body(&request, payload, limit, setting).await?;
         let media_type = request.content_type().to_ascii_lowercase();
         if !body.is_empty() && media_type != "application/json" && !media_type.ends_with("+json") {
             return Err(Problem::unsupported_media_type("application/json", &media_type).into());

@@ -15,7 +15,7 @@ use actix_web::{
 use tracing::Span;
 use tracing_actix_web::{RequestId, RootSpanBuilder};
 
-use super::service_of;
+use super::{query, service_of};
 use crate::{
     auth::{Caller, Peer},
     service::{Error, Result},
@@ -77,7 +77,9 @@ async fn admit(request: &HttpRequest) -> Result<()> {
             service_of(request).authenticate(header(header::AUTHORIZATION.as_str()), &peer_of(request)).await?;
         request.extensions_mut().insert(caller);
     }
-    if request.path().contains("%00") || request.query_string().contains("%00") {
+    // The router has decoded part of the path, and a handler's extractor will decode the rest.
+    let path = request.match_info().as_str();
+    if path.contains('\0') || path.contains("%00") || request.query_string().contains("%00") {
         return Err(Error::invalid("the address holds a NUL character, which text may not"));
     }
     Ok(())
@@ -93,6 +95,8 @@ impl FromRequest for Caller {
     type Future = Ready<Result<Self>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        ready(request.extensions().get().cloned().ok_or_else(|| Error::internal("an open path has no caller")))
+        let caller = request.extensions().get().cloned().ok_or_else(|| Error::internal("an open path has no caller"));
+        // Only now is the operation known, and one that reads no query must still refuse a `dry_run` that it lacks.
+        ready(query::parameters(request).and(caller))
     }
 }

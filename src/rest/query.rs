@@ -48,13 +48,14 @@ static DECLARED: LazyLock<HashMap<String, BTreeMap<String, Value>>> = LazyLock::
     operations.map(|(_, _, operation)| (text(&operation["operationId"]), declared(operation))).collect()
 });
 
-fn parameters(request: &HttpRequest) -> Result<Object> {
+pub(super) fn parameters(request: &HttpRequest) -> Result<Object> {
     let mut object = Object::new();
     for (name, text) in url::form_urlencoded::parse(request.query_string().as_bytes()) {
         let declared = request.match_name().and_then(|operation| DECLARED.get(operation));
         let Some(schema) = declared.and_then(|declared| declared.get(&*name)) else {
             let known: Vec<&str> = declared.into_iter().flat_map(BTreeMap::keys).map(String::as_str).collect();
-            return Err(Error::invalid(format!("`{name}` is not a parameter here; use {}", known.join(", "))));
+            let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+            return Err(Error::invalid(format!("`{name}` is not a parameter of this operation, which takes {known}")));
         };
         if has_type(schema, "array") {
             let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());

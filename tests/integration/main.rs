@@ -4,6 +4,7 @@
 mod bash_tasks;
 mod cross_dag;
 mod deployment;
+mod access;
 mod documents;
 mod faults;
 mod python;

@@ -39,6 +39,16 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
+/// Fails when a generated file of the repository is not `current`. With `UPDATE_SNAPSHOTS=1`, rewrites it instead.
+#[track_caller]
+pub fn assert_snapshot(file: &str, current: &str) {
+    let path = repository().join(file);
+    if std::env::var_os("UPDATE_SNAPSHOTS").is_some_and(|value| value == "1") {
+        std::fs::write(&path, current).unwrap();
+    }
+    assert!(std::fs::read_to_string(path).unwrap() == current, "{file} is stale; run this test with UPDATE_SNAPSHOTS=1");
+}
+
 /// The `bin` folder of a cached virtual environment that holds `packages`.
 pub fn virtualenv(name: &str, packages: &[&str]) -> PathBuf {
     let make = Command::new("python3")
