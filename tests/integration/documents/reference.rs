@@ -1,19 +1,16 @@
 //! What is generated from the forms and the catalog, and the examples in the manual.
 
-use std::{env, fs};
+
 
 use dagwind::document::{Source, from_text, json_schema, reference};
 use serde_json::{Value, json};
 
 use super::{SAMPLE, source};
+use crate::support::assert_snapshot;
 
 #[test]
 fn the_operator_reference_is_current() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/operators.md");
-    if env::var_os("UPDATE_SNAPSHOTS").is_some_and(|value| value == "1") {
-        fs::write(path, reference()).unwrap();
-    }
-    assert!(fs::read_to_string(path).unwrap() == reference(), "{path} is stale; run this test with UPDATE_SNAPSHOTS=1");
+    assert_snapshot("docs/operators.md", &reference());
 }
 
 #[test]
