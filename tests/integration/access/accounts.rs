@@ -50,7 +50,10 @@ async fn a_patch_adds_rights_and_a_put_takes_them_from_open_streams_too() {
     let reader = user_with(&server, "reader", &[("can_read", "DAGs"), ("can_read", "Audit Logs")]).await;
     let mut stream = Events::open(&reader, "", None).await;
     let pools = actions(&[("can_read", "Pools")]);
-    assert_eq!(server.patch("/roles/reader", json!({"actions": pools})).await.ok()["actions"].as_array().unwrap().len(), 3);
+    assert_eq!(
+        server.patch("/roles/reader", json!({"actions": pools})).await.ok()["actions"].as_array().unwrap().len(),
+        3
+    );
     reader.get("/pools").await.ok();
     let change = stream.next().await.unwrap();
     assert_eq!((&change["event"], &change["owner"]), (&json!("api.patch_role"), &json!("admin")));

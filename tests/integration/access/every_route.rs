@@ -48,7 +48,12 @@ struct Route<'a> {
 }
 
 fn routes(document: &Value) -> impl Iterator<Item = Route<'_>> {
-    operations(document).map(|(path, method, operation)| Route { document, path, method: method.to_uppercase(), operation })
+    operations(document).map(|(path, method, operation)| Route {
+        document,
+        path,
+        method: method.to_uppercase(),
+        operation,
+    })
 }
 
 impl Route<'_> {
@@ -98,12 +103,15 @@ impl Route<'_> {
             }
         }
         let request = client.request_at_root(&self.method, &path).query(&query);
-        let Some((media_type, content)) = self.operation["requestBody"]["content"].as_object().and_then(|it| it.iter().next())
+        let Some((media_type, content)) =
+            self.operation["requestBody"]["content"].as_object().and_then(|it| it.iter().next())
         else {
             return request;
         };
         let mut body = self.example("", &content["schema"], known);
-        if let (Some(body), Some(more)) = (body.as_object_mut(), known[self.operation["operationId"].as_str().unwrap()].as_object()) {
+        if let (Some(body), Some(more)) =
+            (body.as_object_mut(), known[self.operation["operationId"].as_str().unwrap()].as_object())
+        {
             body.extend(more.clone());
         }
         request.header("Content-Type", media_type).body(body.to_string())
@@ -124,9 +132,10 @@ async fn each_stock_role_may_call_what_airflow_lets_it_and_nothing_else() {
         "file_token": dagwind::model::dag::file_token("absent"),
     });
     let mut wrong = Vec::new();
-    for route in routes(&document).filter(|route| route.operation["operationId"] != "delete_user").chain(
-        routes(&document).filter(|route| route.operation["operationId"] == "delete_user"),
-    ) {
+    for route in routes(&document)
+        .filter(|route| route.operation["operationId"] != "delete_user")
+        .chain(routes(&document).filter(|route| route.operation["operationId"] == "delete_user"))
+    {
         let least = CALLERS.iter().position(|&caller| caller == route.least_caller()).unwrap();
         for (rank, client) in clients.iter().enumerate() {
             let status = route.request(client, &known).send().await.unwrap().status().as_u16();
@@ -159,7 +168,7 @@ tasks:
         );
         server.deploy(dag_id, &document).await;
         let listener = format!(
-            "schedule: {{datasets: [shared, never]}}
+            "schedule: [shared, never]
 tasks: [{{task_id: next, operator: TriggerDagRunOperator, trigger_dag_id: {other}}}]"
         );
         server.deploy(&format!("{dag_id}_listener"), &listener).await;
@@ -171,7 +180,10 @@ tasks: [{{task_id: next, operator: TriggerDagRunOperator, trigger_dag_id: {other
     let dates = json!({"dag_id": "classified", "from_date": "2020-01-01T00:00:00Z", "to_date": "2020-01-01T00:00:00Z"});
     server.post("/backfills", dates).await.ok();
     server.write("classified_too.yaml", "dag_id: classified_too\ntasks: [{task_id: broken, operator: Unknown}]");
-    eventually("an import error", async || (server.get("/importErrors").await.ok()["total_entries"] == 1).then_some(())).await;
+    eventually("an import error", async || {
+        (server.get("/importErrors").await.ok()["total_entries"] == 1).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -179,9 +191,13 @@ async fn nothing_reveals_a_dag_that_the_caller_may_not_read() {
     let (server, document) = (Server::start().await, document());
     populate(&server).await;
     let parts = "Audit Logs,DAG Code,DAG Dependencies,DAG Runs,DAG Warnings,Datasets,ImportError,Pools,SLA Misses,\
-        Task Instances,Task Logs,Workers,XComs,DAG:open,DAG:open_listener";
+        Deployments,Task Instances,Task Logs,Workers,XComs,DAG:open,DAG:open_listener";
     let actions = ["can_read", "can_edit", "can_create", "can_delete"];
-    let rights: Vec<_> = parts.split(',').flat_map(|resource| actions.map(|action| (action, resource))).collect();
+    let rights: Vec<_> = parts
+        .split(',')
+        .flat_map(|resource| actions.map(|action| (action, resource)))
+        .filter(|&(action, resource)| resource != "Deployments" || action == "can_read")
+        .collect();
     let limited = user_with(&server, "limited", &rights).await;
     let known = |dag_id: &str, run_id: &str, task_id: &str| {
         json!({
@@ -195,7 +211,10 @@ async fn nothing_reveals_a_dag_that_the_caller_may_not_read() {
         if route.path.contains("{dag_id}") || route.path.contains("{file_token}") {
             let reply = limited.send(route.request(&limited, &known("classified", "run", "work"))).await;
             if reply.status != 403 && !(reply.status == 404 && route.path.contains("{file_token}")) {
-                wrong.push(format!("{} {} of the hidden DAG: {} {}", route.method, route.path, reply.status, reply.text));
+                wrong.push(format!(
+                    "{} {} of the hidden DAG: {} {}",
+                    route.method, route.path, reply.status, reply.text
+                ));
             }
         }
         let subjects = [known("open", "run", "work"), known("open_listener", "run", "next"), known("~", "~", "~")];

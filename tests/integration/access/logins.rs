@@ -28,9 +28,11 @@ async fn each_kind_of_credential_can_be_switched_off() {
 #[tokio::test]
 async fn a_jwt_must_be_this_servers_own_and_in_date() {
     let (server, stranger) = tokio::join!(Server::start(), Server::start());
-    let token = async |server| log_in(server, "admin", PASSWORD).await.ok()["access_token"].as_str().unwrap().to_owned();
+    let token =
+        async |server| log_in(server, "admin", PASSWORD).await.ok()["access_token"].as_str().unwrap().to_owned();
     let own = token(&server).await;
-    let unsigned = format!("{}.{}.", BASE64_URL_SAFE_NO_PAD.encode(r#"{"alg":"none"}"#), own.split('.').nth(1).unwrap());
+    let unsigned =
+        format!("{}.{}.", BASE64_URL_SAFE_NO_PAD.encode(r#"{"alg":"none"}"#), own.split('.').nth(1).unwrap());
     server.with_token(&own).get("/pools").await.ok();
     for bad in [token(&stranger).await, unsigned, "dagwind_0123".into(), "garbage".into()] {
         assert_refused(&server.with_token(&bad).get("/pools").await, 401, "token");

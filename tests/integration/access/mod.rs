@@ -18,7 +18,10 @@ use crate::support::{Client, Reply, Server};
 const USER_PASSWORD: &str = "비밀: with a colon";
 
 fn actions(rights: &[(&str, &str)]) -> Value {
-    rights.iter().map(|(action, resource)| json!({"action": {"name": action}, "resource": {"name": resource}})).collect()
+    rights
+        .iter()
+        .map(|(action, resource)| json!({"action": {"name": action}, "resource": {"name": resource}}))
+        .collect()
 }
 
 fn new_user(name: &str, role: &str) -> Value {

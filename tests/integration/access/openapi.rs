@@ -33,7 +33,11 @@ fn ids_are_unique_and_references_lead_somewhere() {
     for (path, _, operation) in operations(&document) {
         assert!(ids.insert(operation["operationId"].as_str().unwrap()), "{path} repeats an id");
         let parameters = operation["parameters"].as_array().into_iter().flatten();
-        assert_eq!(parameters.filter(|parameter| parameter["in"] == "path").count(), path.matches('{').count(), "{path}");
+        assert_eq!(
+            parameters.filter(|parameter| parameter["in"] == "path").count(),
+            path.matches('{').count(),
+            "{path}"
+        );
     }
     for rest in document.to_string().split(r##""$ref":"#"##).skip(1) {
         let pointer = rest.split('"').next().unwrap();

@@ -65,9 +65,8 @@ async fn a_bad_address_is_refused_and_changes_nothing() {
 
 async fn keys(client: &Client, query: &str) -> (Vec<String>, Value) {
     let page = client.get(&format!("/eventLogs?owner=admin&{query}")).await.ok();
-    let key = |entry: &Value| {
-        entry["extra"].as_str().unwrap().parse::<Value>().unwrap()["key"].as_str().unwrap().to_owned()
-    };
+    let key =
+        |entry: &Value| entry["extra"].as_str().unwrap().parse::<Value>().unwrap()["key"].as_str().unwrap().to_owned();
     (page["event_logs"].as_array().unwrap().iter().map(key).collect(), page["next_cursor"].clone())
 }
 
@@ -91,7 +90,8 @@ async fn lists_dates_and_cursors_in_a_query() {
     }
     let (first, cursor) = keys(&server, "limit=3&order_by=-event_log_id").await;
     set_variable(&server, "d").await;
-    let (rest, end) = keys(&server, &format!("limit=3&order_by=-event_log_id&cursor={}", cursor.as_str().unwrap())).await;
+    let (rest, end) =
+        keys(&server, &format!("limit=3&order_by=-event_log_id&cursor={}", cursor.as_str().unwrap())).await;
     assert_eq!((first.concat(), rest.concat(), end), ("acb".into(), "a".into(), Value::Null));
 }
 
@@ -99,7 +99,8 @@ async fn lists_dates_and_cursors_in_a_query() {
 async fn an_update_mask_picks_from_the_body() {
     let server = Server::start().await;
     server.post("/pools", json!({"name": "reports", "slots": 3, "description": "Heavy"})).await.ok();
-    let pool = server.patch("/pools/reports?update_mask=description", json!({"slots": 9, "description": null})).await.ok();
+    let pool =
+        server.patch("/pools/reports?update_mask=description", json!({"slots": 9, "description": null})).await.ok();
     assert_eq!((&pool["slots"], &pool["description"]), (&json!(3), &Value::Null));
     assert_refused(&server.patch("/pools/reports?update_mask=slots", json!({})).await, 400, "not in the body");
     assert_refused(&server.patch("/pools/reports", json!({"name": "default_pool"})).await, 409, "exists");

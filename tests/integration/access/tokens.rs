@@ -39,11 +39,16 @@ async fn a_token_is_no_way_to_more_rights_or_a_longer_life() {
 
     let rights = actions(&[("can_create", "My Tokens"), ("can_create", "Users"), ("can_edit", "Users")]);
     let admins = with_new_token(&server, json!({"name": "hr", "actions": rights})).await;
-    assert_refused(&admins.post("/tokens", json!({"name": "heir", "actions": rights})).await, 403, "cannot make tokens");
+    assert_refused(
+        &admins.post("/tokens", json!({"name": "heir", "actions": rights})).await,
+        403,
+        "cannot make tokens",
+    );
     assert_refused(&admins.post("/users", new_user("puppet", "Admin")).await, 403, "lacks");
     assert_refused(&admins.patch("/users/admin", json!({"password": "mine now"})).await, 403, "lacks");
 
-    let olives = with_new_token(&olive, json!({"name": "vars", "actions": actions(&[("can_read", "Variables")])})).await;
+    let olives =
+        with_new_token(&olive, json!({"name": "vars", "actions": actions(&[("can_read", "Variables")])})).await;
     olives.get("/variables").await.ok();
     assert_eq!(olive.get("/tokens").await.ok()["total_entries"], 1);
     assert_eq!(olive.delete("/tokens/1").await.status, 404, "another user's");

@@ -59,7 +59,8 @@ impl Delivery {
     fn assert_signed_with(&self, secret: &Value) {
         let key = BASE64_STANDARD.decode(secret.as_str().unwrap().strip_prefix("whsec_").unwrap()).unwrap();
         let signed = format!("{}.{}.{}", self.headers["webhook-id"], self.headers["webhook-timestamp"], self.body);
-        let signature = Hmac::<sha2::Sha256>::new_from_slice(&key).unwrap().chain_update(signed).finalize().into_bytes();
+        let signature =
+            Hmac::<sha2::Sha256>::new_from_slice(&key).unwrap().chain_update(signed).finalize().into_bytes();
         assert_eq!(self.headers["webhook-signature"], format!("v1,{}", BASE64_STANDARD.encode(signature)));
     }
 }
@@ -69,7 +70,8 @@ async fn subscribe(server: &Server, url: &str) -> Value {
 }
 
 async fn last_error(server: &Server) -> String {
-    eventually("a failure", async || server.get("/webhooks/1").await.ok()["last_error"].as_str().map(String::from)).await
+    eventually("a failure", async || server.get("/webhooks/1").await.ok()["last_error"].as_str().map(String::from))
+        .await
 }
 
 #[tokio::test]
@@ -92,7 +94,8 @@ async fn two_replicas_deliver_each_event_once_signed_and_in_order() {
 
 #[tokio::test]
 async fn a_refused_event_comes_again_even_after_a_crash_and_a_redirect_is_not_followed() {
-    let (mut server, receiver, elsewhere) = (Server::with(&[LOOPBACK]).await, Receiver::new().await, Receiver::new().await);
+    let (mut server, receiver, elsewhere) =
+        (Server::with(&[LOOPBACK]).await, Receiver::new().await, Receiver::new().await);
     subscribe(&server, &receiver.url("127.0.0.1")).await;
     set_variable(&server, "first").await;
     set_variable(&server, "second").await;

@@ -1,7 +1,5 @@
 //! What is generated from the forms and the catalog, and the examples in the manual.
 
-
-
 use dagwind::document::{Source, from_text, json_schema, reference};
 use serde_json::{Value, json};
 

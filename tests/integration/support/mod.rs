@@ -46,7 +46,10 @@ pub fn assert_snapshot(file: &str, current: &str) {
     if std::env::var_os("UPDATE_SNAPSHOTS").is_some_and(|value| value == "1") {
         std::fs::write(&path, current).unwrap();
     }
-    assert!(std::fs::read_to_string(path).unwrap() == current, "{file} is stale; run this test with UPDATE_SNAPSHOTS=1");
+    assert!(
+        std::fs::read_to_string(path).unwrap() == current,
+        "{file} is stale; run this test with UPDATE_SNAPSHOTS=1"
+    );
 }
 
 /// The `bin` folder of a cached virtual environment that holds `packages`.
