@@ -60,7 +60,7 @@ impl From<Recorded> for EventLog {
 #[derive(Serialize, ToSchema)]
 struct EventLogCollection {
     event_logs: Vec<EventLog>,
-    /// Counting stops 100,000 entries past `offset`.
+    /// An estimate when it is past 10,000.
     total_entries: i64,
     /// Given with a full page of a list that is ordered by id.
     #[serde(skip_serializing_if = "Option::is_none")]

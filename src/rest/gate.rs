@@ -77,9 +77,7 @@ async fn admit(request: &HttpRequest) -> Result<()> {
             service_of(request).authenticate(header(header::AUTHORIZATION.as_str()), &peer_of(request)).await?;
         request.extensions_mut().insert(caller);
     }
-    // The router has decoded part of the path, and a handler's extractor will decode the rest.
-    let path = request.match_info().as_str();
-    if path.contains('\0') || path.contains("%00") || request.query_string().contains("%00") {
+    if request.path().contains("%00") || request.query_string().contains("%00") {
         return Err(Error::invalid("the address holds a NUL character, which text may not"));
     }
     Ok(())

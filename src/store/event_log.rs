@@ -2,16 +2,18 @@
 
 use diesel::{pg::Pg, prelude::*};
 
-use super::{StoreResult, schema::events, sorted};
+use super::{
+    StoreResult,
+    paging::{self, narrow, narrow_to_dags},
+    schema::events,
+    sorted,
+};
 use crate::model::{
     event::{AUDIT_PREFIX, Event, Recorded, Selection},
     ids::Name,
     listing::{Listed, Page},
     time::Timestamp,
 };
-
-/// Counting millions of entries takes seconds, so a total stops this far past its page.
-const MOST_COUNTED: i64 = 100_000;
 
 #[derive(Queryable)]
 struct Row {
@@ -28,32 +30,24 @@ struct Row {
     extra: Option<String>,
 }
 
-fn load(conn: &mut PgConnection, query: events::BoxedQuery<'_, Pg>) -> StoreResult<Vec<Recorded>> {
-    let recorded = |row: Row| {
+impl From<Row> for Recorded {
+    fn from(row: Row) -> Self {
         let Row { id, at, event, logical_date, map_index, try_number, extra, .. } = row;
         let [owner, dag_id, run_id, task_id] =
             [row.owner, row.dag_id, row.run_id, row.task_id].map(|name| name.map(Name::from));
         let event = Event { event, owner, dag_id, run_id, logical_date, task_id, map_index, try_number, extra };
-        Recorded { id, at, event }
-    };
-    Ok(query.load(conn)?.into_iter().map(recorded).collect())
+        Self { id, at, event }
+    }
 }
 
 /// What [`Selection::includes`].
 fn selected(selection: &Selection) -> events::BoxedQuery<'_, Pg> {
     let mut query = events::table.into_boxed();
-    match selection.dags.ids().as_deref() {
-        None => {}
-        // Only equality lets the index give one DAG's events in order.
-        Some(&[dag_id]) => query = query.filter(events::dag_id.eq(dag_id)),
-        Some(dag_ids) => query = query.filter(events::dag_id.eq_any(dag_ids.to_vec())),
-    }
+    narrow_to_dags!(query, events::dag_id, selection.dags);
     if !selection.audit {
         query = query.filter(events::dag_id.is_not_null()).filter(events::event.not_like(format!("{AUDIT_PREFIX}%")));
     }
-    if let Some(run_id) = &selection.run_id {
-        query = query.filter(events::run_id.eq(run_id));
-    }
+    narrow!(query, &selection.run_id, |run_id| events::run_id.eq(run_id));
     if !selection.names.is_empty() {
         query = query.filter(events::event.eq_any(&selection.names));
     }
@@ -74,7 +68,8 @@ pub fn between(
     limit: i64,
 ) -> StoreResult<Vec<Recorded>> {
     let range = events::id.gt(after).and(events::id.le(through));
-    load(conn, selected(selection).filter(range).order(events::id).limit(limit))
+    let rows: Vec<Row> = selected(selection).filter(range).order(events::id).limit(limit).load(conn)?;
+    Ok(rows.into_iter().map(Recorded::from).collect())
 }
 
 #[derive(Clone, Debug, Default)]
@@ -106,15 +101,13 @@ pub enum EventOrder {
 
 fn filtered<'a>(selection: &'a Selection, filter: &'a EventFilter) -> events::BoxedQuery<'a, Pg> {
     let mut query = selected(selection);
-    macro_rules! narrow {
-        ($($field:ident: $column:ident.$compare:ident),*) => {$(
-            if let Some(value) = &filter.$field {
-                query = query.filter(events::$column.$compare(value));
-            }
-        )*};
-    }
-    narrow!(task_id: task_id.eq, map_index: map_index.eq, try_number: try_number.eq, owner: owner.eq);
-    narrow!(name: event.eq, before: at.lt, after: at.gt);
+    narrow!(query, &filter.task_id, |task_id| events::task_id.eq(task_id));
+    narrow!(query, filter.map_index, |index| events::map_index.eq(index));
+    narrow!(query, filter.try_number, |number| events::try_number.eq(number));
+    narrow!(query, &filter.owner, |owner| events::owner.eq(owner));
+    narrow!(query, &filter.name, |name| events::event.eq(name));
+    narrow!(query, filter.before, |before| events::at.lt(before));
+    narrow!(query, filter.after, |after| events::at.gt(after));
     if !filter.excluded_names.is_empty() {
         query = query.filter(events::event.ne_all(&filter.excluded_names));
     }
@@ -143,9 +136,7 @@ pub fn list(
         EventOrder::TaskId => sorted!(query, page, events::task_id),
         EventOrder::Extra => sorted!(query, page, events::extra),
     };
-    let items = load(conn, sorted!(query, page, events::id).limit(page.limit).offset(page.offset))?;
-    let most = page.offset.saturating_add(MOST_COUNTED);
-    let beyond = filtered(selection, filter).select(events::id).offset(most).first::<i64>(conn).optional()?;
-    let total = if beyond.is_some() { most } else { filtered(selection, filter).count().get_result(conn)? };
-    Ok(Listed { items, total })
+    let whole = filtered(selection, filter).select(events::id);
+    let listed: Listed<Row> = paging::fetch(conn, &page, sorted!(query, page, events::id), &whole)?;
+    Ok(listed.map(Recorded::from))
 }

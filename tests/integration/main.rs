@@ -1,10 +1,10 @@
 //! All the Rust tests, in one binary so that they are linked once.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking, in its helpers too")]
 
+mod access;
 mod bash_tasks;
 mod cross_dag;
 mod deployment;
-mod access;
 mod documents;
 mod faults;
 mod python;

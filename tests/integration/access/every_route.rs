@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use dagwind::rest::openapi::{document, operations};
+use dagwind::{
+    model::dag::file_token,
+    rest::openapi::{document, operations},
+};
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
-use super::{Events, user_in_role, user_with};
-use crate::support::{Client, Server, eventually};
+use super::{Events, USER_PASSWORD, user_in_role, user_with};
+use crate::support::{Client, PASSWORD, Server, eventually};
 
 /// Each may do all that those before it may.
 const CALLERS: [&str; 6] = ["nobody", "Public", "Viewer", "User", "Op", "Admin"];
@@ -57,6 +60,10 @@ fn routes(document: &Value) -> impl Iterator<Item = Route<'_>> {
 }
 
 impl Route<'_> {
+    fn id(&self) -> &str {
+        self.operation["operationId"].as_str().unwrap()
+    }
+
     fn only_reads(&self) -> bool {
         self.method == "GET" || self.path.ends_with("/list")
     }
@@ -90,29 +97,36 @@ impl Route<'_> {
         }
     }
 
+    /// What a valid request needs that the schemas cannot say.
+    fn further_input(&self) -> Value {
+        match self.id() {
+            "patch_dags" => json!({"query": "dag_id_pattern=absent"}),
+            "post_auth_token" => json!({"body": {"username": "admin", "password": PASSWORD}}),
+            "post_set_task_instances_state" => json!({"body": {"dag_run_id": "run"}}),
+            "put_my_password" => json!({"body": {"current_password": USER_PASSWORD, "new_password": USER_PASSWORD}}),
+            _ => Value::Null,
+        }
+    }
+
     fn request(&self, client: &Client, known: &Value) -> RequestBuilder {
-        let (mut path, mut query) = (self.path.to_owned(), Vec::new());
+        let further = self.further_input();
+        let mut target = format!("{}?{}", self.path, further["query"].as_str().unwrap_or_default());
         for parameter in self.operation["parameters"].as_array().into_iter().flatten() {
             let name = parameter["name"].as_str().unwrap();
             let value = self.example(name, &parameter["schema"], known);
             let text = value.as_str().map_or_else(|| value.to_string(), String::from);
             if parameter["in"] == "path" {
-                path = path.replace(&format!("{{{name}}}"), &text);
+                target = target.replace(&format!("{{{name}}}"), &text);
             } else if parameter["in"] == "query" && parameter["required"] == true {
-                query.push((name, text));
+                target += &format!("&{name}={text}");
             }
         }
-        let request = client.request_at_root(&self.method, &path).query(&query);
-        let Some((media_type, content)) =
-            self.operation["requestBody"]["content"].as_object().and_then(|it| it.iter().next())
-        else {
-            return request;
-        };
-        let mut body = self.example("", &content["schema"], known);
-        if let (Some(body), Some(more)) =
-            (body.as_object_mut(), known[self.operation["operationId"].as_str().unwrap()].as_object())
-        {
-            body.extend(more.clone());
+        let request = client.request_at_root(&self.method, &target);
+        let forms = self.operation["requestBody"]["content"].as_object();
+        let Some((media_type, form)) = forms.into_iter().flatten().next() else { return request };
+        let mut body = self.example("", &form["schema"], known);
+        for (name, value) in further["body"].as_object().into_iter().flatten() {
+            body[name] = value.clone();
         }
         request.header("Content-Type", media_type).body(body.to_string())
     }
@@ -125,24 +139,15 @@ async fn each_stock_role_may_call_what_airflow_lets_it_and_nothing_else() {
     for role in &CALLERS[1..] {
         clients.push(user_in_role(&server, &format!("a {role}"), role).await);
     }
-    // By name, and for operations whose schema does not say what they need, by id.
-    let known = json!({
-        "username": "a Public", "password": super::USER_PASSWORD,
-        "current_password": super::USER_PASSWORD, "new_password": super::USER_PASSWORD,
-        "file_token": dagwind::model::dag::file_token("absent"),
-    });
-    let mut wrong = Vec::new();
-    for route in routes(&document)
-        .filter(|route| route.operation["operationId"] != "delete_user")
-        .chain(routes(&document).filter(|route| route.operation["operationId"] == "delete_user"))
-    {
+    let (known, mut wrong) = (json!({"file_token": file_token("absent")}), Vec::new());
+    for route in routes(&document) {
         let least = CALLERS.iter().position(|&caller| caller == route.least_caller()).unwrap();
         for (rank, client) in clients.iter().enumerate() {
             let status = route.request(client, &known).send().await.unwrap().status().as_u16();
             let is_right = match rank {
                 0 if least > 0 => status == 401,
                 _ if rank < least => status == 403,
-                _ if route.operation["operationId"] == "test_connection" => status == 403,
+                _ if route.id() == "test_connection" => status == 403,
                 _ => status < 500 && status != 401 && status != 403,
             };
             if !is_right {
@@ -153,9 +158,9 @@ async fn each_stock_role_may_call_what_airflow_lets_it_and_nothing_else() {
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
-/// Two DAGs with runs, logs, XComs, datasets, warnings and a backfill. All that is of one has `classified` in it.
+/// DAGs with runs, logs, XComs, datasets, warnings and a backfill. All that must stay hidden says `classified`.
 async fn populate(server: &Server) {
-    for (dag_id, other) in [("open", "open"), ("classified", "open")] {
+    for dag_id in ["open", "classified"] {
         let document = format!(
             "schedule: '@daily'
 start_date: 2020-01-01
@@ -167,11 +172,9 @@ tasks:
   - {{task_id: stray_{dag_id}, operator: EmptyOperator}}"
         );
         server.deploy(dag_id, &document).await;
-        let listener = format!(
-            "schedule: [shared, never]
-tasks: [{{task_id: next, operator: TriggerDagRunOperator, trigger_dag_id: {other}}}]"
-        );
-        server.deploy(&format!("{dag_id}_listener"), &listener).await;
+        let listener = "schedule: [shared, never]
+tasks: [{task_id: next, operator: TriggerDagRunOperator, trigger_dag_id: open}]";
+        server.deploy(&format!("{dag_id}_listener"), listener).await;
     }
     for dag_id in ["classified", "open"] {
         server.post(&format!("/dags/{dag_id}/dagRuns"), json!({"dag_run_id": "run"})).await.ok();
@@ -202,7 +205,7 @@ async fn nothing_reveals_a_dag_that_the_caller_may_not_read() {
     let known = |dag_id: &str, run_id: &str, task_id: &str| {
         json!({
             "dag_id": dag_id, "dag_run_id": run_id, "task_id": task_id, "xcom_key": "return_value", "uri": "shared",
-            "file_token": dagwind::model::dag::file_token(dag_id),
+            "file_token": file_token(dag_id),
         })
     };
 
@@ -220,7 +223,7 @@ async fn nothing_reveals_a_dag_that_the_caller_may_not_read() {
         let subjects = [known("open", "run", "work"), known("open_listener", "run", "next"), known("~", "~", "~")];
         for subject in subjects.iter().filter(|_| route.only_reads()) {
             if server.send(route.request(&server, subject)).await.text.contains("classified") {
-                telling.insert(route.operation["operationId"].as_str().unwrap());
+                telling.insert(route.id().to_owned());
             }
             let reply = limited.send(route.request(&limited, subject)).await;
             if reply.text.contains("classified") || reply.status >= 500 {

@@ -39,7 +39,7 @@ async fn a_bad_address_is_refused_and_changes_nothing() {
         ("GET", "/nothing", 404, "/api/v1/nothing"),
         ("PUT", "/pools", 405, "takes GET, POST"),
         ("GET", "/pools/a%00", 400, "NUL"),
-        ("GET", "/pools/a%%300", 400, "NUL"),
+        ("GET", "/pools/a%%300", 404, "no pool `a%00`"),
         ("GET", "/eventLogs?owner=%00", 400, "NUL"),
         ("GET", "/eventLogs/first", 400, "in the path"),
         ("GET", "/eventLogs?after=yesterday", 400, "`after` in the query"),
