@@ -13,7 +13,7 @@ use super::{Error, Kind, Result, Service};
 use crate::{
     auth::{Caller, Credential, Directory, Logins, Method, Peer, TOKEN_PREFIX, Verdict, jwt},
     model::{event::Event, time::Timestamp, touched::Topic},
-    scheduler::now,
+    scheduler::{Signal, now},
     store::{self, StoreResult, steps::Announcement},
 };
 
@@ -24,13 +24,34 @@ pub(super) struct Access {
     directory: watch::Sender<Arc<Directory>>,
     /// When the last look at the database began.
     checked: Mutex<Instant>,
+    news: parking_lot::Mutex<News>,
     pub(super) logins: Logins,
 }
 
+/// Changes of the accounts that this replica has heard of, and those that its copy has.
+struct News {
+    signal: Signal,
+    heard: u64,
+    taken_in: u64,
+}
+
+impl News {
+    fn heard(&mut self) -> u64 {
+        self.heard += u64::from(self.signal.has_fired());
+        self.heard
+    }
+
+    fn is_pending(&mut self) -> bool {
+        self.heard() > self.taken_in
+    }
+}
+
 impl Access {
-    pub(super) fn new(directory: Directory) -> Self {
+    /// `signal` is of [`Topic::Access`].
+    pub(super) fn new(directory: Directory, signal: Signal) -> Self {
         let directory = watch::Sender::new(Arc::new(directory));
-        Self { directory, checked: Mutex::new(Instant::now()), logins: Logins::default() }
+        let news = News { signal, heard: 0, taken_in: 0 }.into();
+        Self { directory, checked: Mutex::new(Instant::now()), news, logins: Logins::default() }
     }
 
     fn directory(&self) -> Arc<Directory> {
@@ -92,7 +113,7 @@ impl Service {
     }
 
     async fn find_bearer(&self, find: impl Fn(&Directory) -> Option<Caller>) -> Result<Caller> {
-        let caller = match find(&self.access.directory()) {
+        let caller = match find(&*self.known_directory().await?) {
             Some(caller) => caller,
             // Another replica may have made it a moment ago.
             None => find(&*self.fresh_directory().await?).ok_or_else(unknown_token)?,
@@ -101,7 +122,7 @@ impl Service {
     }
 
     pub(super) async fn check_password(&self, username: &str, password: &str, peer: &Peer) -> Result<Caller> {
-        let known = self.access.directory();
+        let known = self.known_directory().await?;
         let refusal = match self.check_password_in(&known, username, password, peer).await {
             Err(refusal) if refusal.kind == Kind::Unauthenticated => refusal,
             result => return result,
@@ -162,12 +183,18 @@ impl Service {
         }
     }
 
+    /// The accounts with every change that this replica has heard of. That takes no query, but for just after one.
+    async fn known_directory(&self) -> Result<Arc<Directory>> {
+        let is_pending = self.access.news.lock().is_pending();
+        if is_pending { self.fresh_directory().await } else { Ok(self.access.directory()) }
+    }
+
     /// The accounts with every change that was committed before this call. Calls at the same time share one query.
     pub(super) async fn fresh_directory(&self) -> Result<Arc<Directory>> {
         let asked = Instant::now();
         let mut checked = self.access.checked.lock().await;
         if *checked <= asked {
-            let (began, known) = (Instant::now(), self.access.directory());
+            let (began, heard, known) = (Instant::now(), self.access.news.lock().heard(), self.access.directory());
             let read = move |conn: &mut PgConnection| {
                 conn.build_transaction().repeatable_read().read_only().run(|conn| current(conn, known))
             };
@@ -175,6 +202,7 @@ impl Service {
             self.access
                 .directory
                 .send_if_modified(|held| !Arc::ptr_eq(&std::mem::replace(held, fresh.clone()), &fresh));
+            self.access.news.lock().taken_in = heard;
             *checked = began;
         }
         Ok(self.access.directory())

@@ -40,6 +40,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     auth::{Directory, Keyring},
+    model::touched::Topic,
     scheduler::Scheduler,
     settings::ServerSettings,
     store::{self, Db},
@@ -76,7 +77,11 @@ impl Service {
             anyhow::Ok((keyring, Directory::new(store::accounts::load(conn)?)))
         });
         let (keyring, directory) = settled.await?;
-        let (stopping, access, feed) = (CancellationToken::new(), access::Access::new(directory), events::new_feed());
+        let (stopping, access, feed) = (
+            CancellationToken::new(),
+            access::Access::new(directory, scheduler.subscribe(Topic::Access)),
+            events::new_feed(),
+        );
         let service = Self(Arc::new(Parts { settings, stopping, db, scheduler, keyring, access, feed }));
         service.spawn(service.clone().follow_accounts());
         service.spawn(service.clone().feed_followers());

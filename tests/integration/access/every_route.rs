@@ -168,8 +168,8 @@ end_date: 2020-01-01
 tags: [{dag_id}]
 tasks:
   - {{task_id: work, operator: BashOperator, bash_command: echo {dag_id}, outlets: [shared]}}
-  - {{task_id: after, operator: EmptyOperator, upstream: [work]}}
-  - {{task_id: stray_{dag_id}, operator: EmptyOperator}}"
+  - {{task_id: load_1, operator: EmptyOperator, upstream: [work]}}
+  - {{task_id: load_2, operator: EmptyOperator}}"
         );
         server.deploy(dag_id, &document).await;
         let listener = "schedule: [shared, never]
