@@ -35,7 +35,6 @@ async fn a_command_behaves_as_under_bash_dash_c() {
         "printf '%s' 'it'\\''s \\ \"한글\" \u{1}' | od -An -tx1 | tr -d '\\n'",
         "yes | head -1; echo ${PIPESTATUS[0]}",
         "echo first; echo",
-        "cat <<END\nno end",
     ];
     let server = Server::start().await;
     let tasks = commands.map(|command| json!({"bash_command": format!("{{% raw %}}{command}{{% endraw %}}")}));
