@@ -81,6 +81,9 @@ pub struct ServerSettings {
     /// The most tasks of a DAG at once, unless it says otherwise.
     #[arg(long, env = "DAGWIND_MAX_ACTIVE_TASKS_PER_DAG", default_value_t = 16)]
     pub max_active_tasks_per_dag: u32,
+    /// Make no run that nobody asked for: none by a schedule, and none by datasets.
+    #[arg(long, env = "DAGWIND_NO_SCHEDULES")]
+    pub no_schedules: bool,
     /// How long a silent worker keeps its tasks.
     #[arg(long, env = "DAGWIND_LEASE_SECONDS", default_value = "120")]
     pub lease_seconds: Span,

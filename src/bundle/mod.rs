@@ -65,7 +65,11 @@ impl Bundle {
         self.manifest.files.values().map(|entry| entry.size).sum()
     }
 
-    fn insert(&mut self, path: String, content: Bytes, executable: bool) {
+    pub fn remove(&mut self, path: &str) {
+        self.manifest.files.remove(path);
+    }
+
+    pub fn insert(&mut self, path: String, content: Bytes, executable: bool) {
         let entry = FileEntry { digest: digest(&content), size: content.len() as u64, executable };
         self.contents.entry(entry.digest.clone()).or_insert(content);
         self.manifest.files.insert(path, entry);

@@ -37,7 +37,7 @@ impl Credentials {
         };
         let password =
             password.context("there are no credentials: set DAGWIND_TOKEN, or DAGWIND_USER and DAGWIND_PASSWORD")?;
-        Ok(format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{password}", self.user))))
+        Ok(basic(&self.user, &password))
     }
 
     pub fn authority(&self) -> anyhow::Result<Option<Vec<u8>>> {
@@ -48,7 +48,11 @@ impl Credentials {
     }
 }
 
-fn is_local(url: &str) -> bool {
+pub fn basic(user: &str, password: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
+}
+
+pub fn is_local(url: &str) -> bool {
     url::Url::parse(url).is_ok_and(|url| match url.host() {
         Some(url::Host::Ipv4(address)) => address.is_loopback(),
         Some(url::Host::Ipv6(address)) => address.is_loopback(),

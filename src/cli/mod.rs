@@ -1,13 +1,17 @@
 //! The commands.
 
 mod check;
+mod client;
 mod credentials;
 mod logging;
 mod postgres;
 mod serve;
 mod worker;
 
-use std::process::ExitCode;
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use clap::{Parser, Subcommand};
 
@@ -27,6 +31,8 @@ enum Command {
     Worker(Box<worker::Worker>),
     /// Load DAG files and list their errors and warnings. It needs no server, and fails if there is an error.
     Check(Box<check::Check>),
+    #[command(flatten)]
+    Client(Box<client::Command>),
     /// End the tasks of the worker that started this process, should it die or freeze.
     #[command(hide = true)]
     Supervise,
@@ -35,8 +41,10 @@ enum Command {
 pub fn main() -> ExitCode {
     match run(Cli::parse().command) {
         Ok(code) => code,
+        // As if SIGPIPE had ended it.
+        Err(error) if error.is::<client::ClosedPipe>() => ExitCode::from(141),
         Err(error) => {
-            eprintln!("error: {error:#}");
+            let _ = writeln!(io::stderr(), "error: {}", client::clean(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }
@@ -48,13 +56,16 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     }
     #[expect(deprecated, reason = "the other provider would add minutes of C to every build")]
     rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen a provider yet");
+    if let Command::Client(command) = command {
+        return command.run();
+    }
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
         match command {
             Command::Serve(serve) => serve.run().await.map(|()| ExitCode::SUCCESS),
             Command::Worker(worker) => worker.run().await.map(|()| ExitCode::SUCCESS),
             Command::Check(check) => check.run().await,
-            Command::Supervise => unreachable!("it needs no runtime"),
+            Command::Client(_) | Command::Supervise => unreachable!("they need no threads"),
         }
     });
     // A blocking call that still waits for the database must not hold the exit up.

@@ -80,6 +80,7 @@ pub(super) fn worker_settings(local: &LocalSettings) -> worker::Settings {
 
 fn policy(settings: &ServerSettings) -> Policy {
     Policy {
+        schedules: !settings.no_schedules,
         parallelism: settings.parallelism.filter(|&limit| limit > 0),
         max_active_runs: settings.max_active_runs_per_dag,
         max_active_tasks: settings.max_active_tasks_per_dag,

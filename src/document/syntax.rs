@@ -101,7 +101,7 @@ fn is_too_deep(error: &Error) -> bool {
     matches!(error.budget_breach(), Some(BudgetBreach::Depth { .. }))
 }
 
-fn options(limits: &InputLimits) -> Options {
+pub fn options(limits: &InputLimits) -> Options {
     let values = limits.max_body_bytes / BYTES_PER_VALUE;
     serde_saphyr::options! {
         // `no`, `010` and `2027_01` are names and codes far more often than they are a boolean or numbers.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::form_urlencoded;
 
-use super::{Object, python_json};
+use super::{Object, ids::check_name, python_json};
 
 /// What Python's `quote(text, safe="")` escapes.
 pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'.').remove(b'-').remove(b'~');
@@ -29,6 +29,16 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// Whether its id and type may be stored.
+    pub fn check(&self) -> Result<(), String> {
+        let id = &self.conn_id;
+        check_name("the connection's id", id)?;
+        if let Some(letter) = id.chars().find(|&it| !(it.is_alphanumeric() || r"_-.:/\#!()".contains(it))) {
+            return Err(format!(r"the id `{id}` holds {letter:?}; use letters, digits and `_-.:/\#!()`"));
+        }
+        check_name("the connection's type", &self.conn_type)
+    }
+
     /// `extra` as an object; empty when it is not one, as in Airflow.
     pub fn extras(&self) -> Object {
         self.extra.as_deref().and_then(|extra| serde_json::from_str(extra).ok()).unwrap_or_default()

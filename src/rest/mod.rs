@@ -27,6 +27,7 @@ mod instances;
 mod logs;
 mod monitoring;
 mod pools;
+mod rendering;
 mod reruns;
 mod roles;
 mod runs;
@@ -71,6 +72,7 @@ fn routes(root: &mut Routes) {
         xcoms::routes(api);
         dags::routes(api);
         tasks::routes(api);
+        rendering::routes(api);
         reruns::routes(api);
         diagrams::routes(api);
         imports::routes(api);

@@ -13,7 +13,7 @@ use crate::{
     model::{
         connection::Connection,
         event::Event,
-        ids::{LeaseId, check_name},
+        ids::LeaseId,
         job::{Chore, ConnectionVerdict},
         listing::{Listed, Page},
         masking::{self, MASK, Masker},
@@ -72,12 +72,7 @@ fn masked(connection: Connection) -> Connection {
 
 /// Checks what a caller sent, and puts the secrets of `old` in place of its masks.
 fn accept(sent: Connection, old: &Connection) -> Result<Connection> {
-    check_name("the connection's id", &sent.conn_id).map_err(Error::invalid)?;
-    if let Some(letter) = sent.conn_id.chars().find(|&it| !(it.is_alphanumeric() || r"_-.:/\#!()".contains(it))) {
-        let id = &sent.conn_id;
-        return Err(Error::invalid(format!(r"the id `{id}` holds {letter:?}; use letters, digits and `_-.:/\#!()`")));
-    }
-    check_name("the connection's type", &sent.conn_type).map_err(Error::invalid)?;
+    sent.check().map_err(Error::invalid)?;
     let password = sent.password.map(|sent| unmask("password", sent, old.password.as_deref(), |_| MASK.into()));
     let extra = sent.extra.map(|sent| unmask("extra", sent, old.extra.as_deref(), masking::redact_extra));
     Ok(Connection { password: password.transpose()?, extra: extra.transpose()?, ..sent })

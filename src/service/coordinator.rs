@@ -107,7 +107,7 @@ impl Service {
     }
 
     /// Our settings under the names that Airflow gives them.
-    fn airflow_config(&self) -> BTreeMap<String, BTreeMap<String, String>> {
+    pub(super) fn airflow_config(&self) -> BTreeMap<String, BTreeMap<String, String>> {
         let settings = &self.settings;
         let timezone = if settings.timezone == chrono_tz::UTC { "utc" } else { settings.timezone.name() };
         let options = [

@@ -21,6 +21,7 @@ mod markers;
 pub mod monitoring;
 pub mod pools;
 mod removal;
+pub mod rendering;
 pub mod reruns;
 pub mod roles;
 pub mod runs;

@@ -51,6 +51,8 @@ use crate::model::{
 /// The server-wide settings that the rules obey.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
+    /// Whether schedules and datasets make runs.
+    pub schedules: bool,
     pub parallelism: Option<u32>,
     pub max_active_runs: u32,
     pub max_active_tasks: u32,

@@ -36,7 +36,8 @@ impl Board {
     pub(super) fn has_room_for_run(&self, dag_id: &Name) -> bool {
         let gate = Gate::Dag(dag_id.clone());
         let unfinished = self.ledger.gates.get(&gate).map_or(0, |line| line.queued.len() + line.running.len());
-        self.dag_record(dag_id).is_some_and(|dag| dag.is_active && !dag.is_paused)
+        self.policy.schedules
+            && self.dag_record(dag_id).is_some_and(|dag| dag.is_active && !dag.is_paused)
             && unfinished < self.run_limit(&gate) as usize
     }
 

@@ -50,6 +50,8 @@ impl Python {
     /// Starts nothing yet. With no `interpreter`, it makes virtual environments under `home`.
     pub fn new(home: &Path, interpreter: Option<PathBuf>, launcher: Arc<Launcher>) -> Self {
         let folder = std::path::absolute(home).unwrap_or_else(|_| home.into()).join("python");
+        // A virtual environment remembers its path, which must outlast a home that only links to this folder.
+        let folder = folder.canonicalize().unwrap_or(folder);
         Self {
             environments: Environments::new(folder.clone(), interpreter, launcher.clone()),
             parents: Parents::new(folder, launcher),

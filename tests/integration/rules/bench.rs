@@ -72,7 +72,13 @@ pub fn failure() -> Outcome {
 
 impl Bench {
     pub fn new(slots: u32, parallelism: Option<u32>) -> Self {
-        let policy = Policy { parallelism, max_active_runs: 16, max_active_tasks: 16, limits: InputLimits::DEFAULT };
+        let policy = Policy {
+            schedules: true,
+            parallelism,
+            max_active_runs: 16,
+            max_active_tasks: 16,
+            limits: InputLimits::DEFAULT,
+        };
         let mut bench = Self {
             board: Board::new(policy),
             now: "2024-06-01T00:00:00Z".parse().unwrap(),
