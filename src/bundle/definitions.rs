@@ -49,7 +49,7 @@ impl Bundle {
     /// The files that are meant to define DAGs. One that `did_before` stays so through a typo in its keys.
     pub fn dag_files(&self, did_before: impl Fn(&str) -> bool) -> BTreeSet<String> {
         static WORDS: LazyLock<RegexSet> = LazyLock::new(|| {
-            let words = ["airflow|dagwind", "dag|asset", "dag_id", r"\A(\xFF\xFE|\xFE\xFF)"];
+            let words = ["airflow", "dag|@asset", "dag_id", r"\x00"];
             RegexSetBuilder::new(words).case_insensitive(true).unicode(false).build().expect("the patterns are valid")
         });
         let is_dag_file = |path: &&str| {

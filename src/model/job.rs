@@ -128,7 +128,7 @@ pub struct Reads {
     pub connections: Vec<String>,
     /// Files outside the bundle, the network, other programs.
     pub outside: bool,
-    /// The other files of the bundle that it imported or opened.
+    /// The other files of the bundle that it imported, opened or looked for, and the folders that it listed.
     pub files: Vec<String>,
 }
 

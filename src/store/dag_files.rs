@@ -21,7 +21,7 @@ pub struct FileRecord {
     pub inputs: String,
     /// The files of the bundle that it imported, opened or looked for.
     pub reads: Vec<String>,
-    /// The DAGs that it defines.
+    /// The DAGs that it keeps deployed.
     pub dag_ids: Vec<String>,
     pub error: Option<String>,
     /// Whether it is read again on a timer.

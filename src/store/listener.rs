@@ -1,7 +1,7 @@
 //! A connection for `LISTEN` and `NOTIFY`. It uses libpq itself, because diesel does not expose the socket to wait on.
 
 use std::{
-    ffi::{CStr, CString},
+    ffi::{CStr, CString, c_char, c_void},
     os::fd::BorrowedFd,
     ptr::NonNull,
 };
@@ -27,6 +27,10 @@ impl Listener {
         // SAFETY: `url` is a C string. The result, whatever its status, is ours to finish.
         let conn = NonNull::new(unsafe { pq_sys::PQconnectdb(url.as_ptr()) });
         let listener = Self(conn.ok_or_else(|| StoreError::Unavailable("out of memory".into()))?);
+        // Or libpq prints the farewell of a server that stops to our standard error.
+        extern "C" fn ignore(_: *mut c_void, _: *const c_char) {}
+        // SAFETY: the connection is live, and the function looks at neither argument.
+        unsafe { pq_sys::PQsetNoticeProcessor(listener.0.as_ptr(), Some(ignore), std::ptr::null_mut()) };
         listener.execute(c"LISTEN dagwind")?;
         Ok(listener)
     }

@@ -1,5 +1,7 @@
 //! Which version of each DAG is deployed, and those before it. Writers hold the step lock.
 
+use std::collections::HashSet;
+
 use diesel::{
     prelude::*,
     sql_types::{BigInt, Binary, Integer, Jsonb, Nullable, Text, Timestamptz},
@@ -9,7 +11,7 @@ use serde_json::json;
 
 use super::{
     Json, Label, StoreResult,
-    schema::{dag_checks, dag_versions, dags, pools},
+    schema::{dag_checks, dag_grants, dag_versions, dags, dataset_ties, pools},
 };
 use crate::model::{
     dag::SPEC_FORMAT,
@@ -172,6 +174,13 @@ pub fn activate(conn: &mut PgConnection, dags: &[Activation], now: Timestamp) ->
     .bind::<Timestamptz, _>(now)
     .execute(conn)?;
     Ok(())
+}
+
+/// Those of these DAGs that are tied to a dataset or grant rights.
+pub fn with_ties(conn: &mut PgConnection, dag_ids: &[&str]) -> StoreResult<HashSet<String>> {
+    let granting = dag_grants::table.filter(dag_grants::dag_id.eq_any(dag_ids)).select(dag_grants::dag_id);
+    let tied = dataset_ties::table.filter(dataset_ties::dag_id.eq_any(dag_ids)).select(dataset_ties::dag_id);
+    Ok(granting.load::<String>(conn)?.into_iter().chain(tied.load::<String>(conn)?).collect())
 }
 
 pub fn note_parsed(conn: &mut PgConnection, dag_ids: &[&str], now: Timestamp) -> StoreResult<()> {

@@ -44,7 +44,7 @@ pub(super) struct Trace {
     /// A digest of all that reading it depended on. A change has it read again.
     pub inputs: String,
     pub uses: Vec<String>,
-    /// Whether it read files that the bundle leaves out, whose changes only a timer can catch.
+    /// Whether it looked at what the bundle does not hold, such as a folder's list, which only a timer can follow.
     pub reads_unseen: bool,
 }
 

@@ -77,11 +77,17 @@ pub(super) struct Claim {
 #[derive(Default)]
 pub(super) struct Verdict {
     pub claims: Vec<Claim>,
-    /// By position in [`Release::files`].
-    duplicates: HashMap<usize, Vec<Problem>>,
+    /// The ids that other files hold, by position in [`Release::files`].
+    duplicates: HashMap<usize, Vec<(Name, Problem)>>,
     pub deactivated: Vec<Name>,
     /// The bundle's state from now on, and whether that is new.
     pub bundle: Option<(Current, bool)>,
+}
+
+impl Verdict {
+    fn duplicates_in(&self, file: usize) -> impl Iterator<Item = &(Name, Problem)> {
+        self.duplicates.get(&file).into_iter().flatten()
+    }
 }
 
 impl Claim {
@@ -150,7 +156,7 @@ impl Release {
             .reading
             .problems
             .iter()
-            .chain(verdict.duplicates.get(&file).into_iter().flatten())
+            .chain(verdict.duplicates_in(file).map(|(_, problem)| problem))
             .cloned()
             .collect()
     }
@@ -171,7 +177,7 @@ impl Release {
                 let before = before.get(dag_id).copied();
                 if *holder != origin {
                     let problem = bundle::duplicate(&file.reading.file, dag_id, &holder.to_string());
-                    verdict.duplicates.entry(position).or_default().push(problem);
+                    verdict.duplicates.entry(position).or_default().push((dag_id.clone(), problem));
                 } else if before.is_some() || !self.leaves_deleted(dag_id) {
                     let fingerprint = file.fingerprint(definition);
                     let change = self.change(before, &origin, &fingerprint);
@@ -308,12 +314,14 @@ impl Release {
         let problems: Vec<String> = self.problems(position, verdict).iter().map(describe).collect();
         // A missing package, Variable or service may have been put right since.
         let may_mend = is_python(&reading.file) && !reading.problems.is_empty();
+        let is_held = |dag_id: &&Name| verdict.duplicates_in(position).all(|(refused, _)| refused != *dag_id);
+        let held = reading.dags.iter().map(|definition| &definition.spec.dag_id).filter(is_held);
         FileRecord {
             bundle: bundle.to_owned(),
             file: reading.file.clone(),
             inputs: trace.inputs.clone(),
             reads: reading.reads.files.iter().filter(|path| !path.contains('\0')).cloned().collect(),
-            dag_ids: reading.dags.iter().map(|definition| definition.spec.dag_id.to_string()).collect(),
+            dag_ids: held.map(ToString::to_string).collect(),
             error: (!problems.is_empty()).then(|| problems.join("\n").replace('\0', "\u{fffd}")),
             follows_time: may_mend || file.is_volatile(),
             follows_secrets: may_mend || !reading.reads.variables.is_empty() || !reading.reads.connections.is_empty(),
@@ -329,9 +337,14 @@ pub(super) fn announce(
     current: &[(&DagSpec, i32)],
     by: Option<&Name>,
 ) -> Result<()> {
+    let tied = versions::with_ties(conn, &Vec::from_iter(current.iter().map(|(spec, _)| &*spec.dag_id)))?;
     for &(spec, number) in current {
-        datasets::register(conn, spec)?;
-        apply_access_control(conn, announcement, spec)?;
+        // Most DAGs have and had neither, and scheduling waits for every statement made here.
+        let has_datasets = spec.datasets.is_some() || spec.tasks.iter().any(|task| !task.outlets.is_empty());
+        if has_datasets || spec.access_control.is_some() || tied.contains(&*spec.dag_id) {
+            datasets::register(conn, spec)?;
+            apply_access_control(conn, announcement, spec)?;
+        }
         announcement.touched.dags.insert(spec.dag_id.clone());
         let event = Event::named("dag.deployed").of_dag(&spec.dag_id).with_extra(&json!({"version": number}));
         announcement.events.push(Event { owner: by.cloned(), ..event });

@@ -1,6 +1,6 @@
 //! Runs DAG files to learn their DAGs. Each has a fork of its own, so that it fails alone.
 
-use std::{num::NonZero, path::Path, sync::Arc, time::Duration};
+use std::{num::NonZero, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
@@ -37,22 +37,10 @@ pub fn time_limit(welcome: &Welcome) -> Duration {
     limit.filter(|&limit| limit > Span::ZERO).unwrap_or(DEFAULT_TIME_LIMIT).duration()
 }
 
-/// Airflow's safe mode, which keeps the scripts and helpers in a folder from being run.
-fn may_hold_dags(path: &Path) -> bool {
-    // One that cannot be read is given to Python, whose error says why.
-    std::fs::read(path).map_or(true, |bytes| {
-        let text = String::from_utf8_lossy(&bytes).to_ascii_lowercase();
-        (text.contains("airflow") && (text.contains("dag") || text.contains("@asset"))) || text.contains('\0')
-    })
-}
-
 impl Python {
     pub async fn parse(&self, job: &Arc<Job>, request: &ParseRequest) -> Result<Vec<ParsedFile>, Failure> {
         let root = &job.parse_folder(request).await?;
         let parse = |path: String| async move {
-            if !may_hold_dags(&root.join(&path)) {
-                return Ok(ParsedFile { file: path, ..ParsedFile::default() });
-            }
             let runtime = self.environments.of_bundle(&request.bundle.digest, root).await?;
             let file = DagFile { root: root.clone(), path, airflow_major: runtime.airflow_major };
             self.parse_file(job, &Origin::without_file(runtime.interpreter.clone()), file).await
@@ -95,7 +83,9 @@ impl Python {
         }
         job.release(conversation.tree);
         parsed.file = file.path;
-        parsed.error = parsed.error.map(|error| job.masker.mask_text(&error));
+        // Where this worker keeps the bundle means nothing to the author.
+        let root = format!("\"{}/", file.root.display());
+        parsed.error = parsed.error.map(|error| job.masker.mask_text(&error.replace(&root, "\"")));
         parsed.reads.outside |= conversation.reads.outside;
         parsed.reads.variables = distinct(conversation.reads.variables);
         parsed.reads.connections = distinct(conversation.reads.connections);

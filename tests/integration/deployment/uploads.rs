@@ -120,6 +120,18 @@ async fn a_bundle_is_replaced_whole_stored_once_and_can_go_back() {
 }
 
 #[tokio::test]
+async fn a_new_version_replaces_the_datasets_of_the_last() {
+    let server = Server::start().await;
+    let producers = async || server.get("/datasets/sales").await.ok()["producing_tasks"].as_array().unwrap().len();
+    server.deploy("a", &format!("{}    outlets: sales\n", document("a", "echo"))).await;
+    assert_eq!(producers().await, 1);
+    server.deploy("a", &document("a", "echo")).await;
+    assert_eq!(rows(&server, "dataset_ties"), 0);
+    server.post("/dags/a/rollback", json!({"version": 1})).await.ok();
+    assert_eq!(producers().await, 1);
+}
+
+#[tokio::test]
 async fn content_that_nothing_refers_to_is_swept() {
     let server = Server::start().await;
     put(&server, "/bundles/kept", archive(&[("a.yaml", &document("a", "echo")), ("shared", "both")])).await.ok();

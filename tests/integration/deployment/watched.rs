@@ -127,6 +127,16 @@ async fn what_tasks_write_deploys_nothing_and_is_not_stored() {
 }
 
 #[tokio::test]
+async fn a_file_that_writes_as_it_loads_does_not_deploy_itself_again() {
+    let server = Server::with(&[NO_RESCAN]).await;
+    let prelude = "import os\nwith open(os.path.dirname(__file__) + '/loads.log', 'a') as log: log.write('once')";
+    server.deploy_python("a", &python("a", prelude, "pass")).await;
+    scanned(&server).await;
+    scanned(&server).await;
+    assert_eq!(fs::read_to_string(server.dags_folder().join("loads.log")).unwrap(), "once");
+}
+
+#[tokio::test]
 async fn a_file_is_not_read_while_it_is_being_written() {
     let server = Server::with(&[NO_RESCAN]).await;
     server.write("a.yaml", &document("a", "echo old"));

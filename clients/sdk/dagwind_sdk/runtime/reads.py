@@ -28,7 +28,7 @@ _OUTSIDE_EVENTS = frozenset(
     {"socket.connect", "socket.getaddrinfo", "socket.gethostname", "sqlite3.connect"}
     | {"subprocess.Popen", "os.system", "os.posix_spawn", "os.exec", "os.fork"}
 )
-_FILE_EVENTS = frozenset({"open", "os.listdir", "os.scandir"})
+_LISTING_EVENTS = frozenset({"os.listdir", "os.scandir"})
 #: Date libraries read these for themselves.
 _ZONE_FILES = ("/etc/localtime", "/etc/timezone", "/etc/sysconfig/clock", "/etc/conf.d/clock")
 #: These read the environment to set themselves up, and not to give its values to the file.
@@ -110,17 +110,25 @@ class Watcher:
             pathlib._NormalAccessor.stat = staticmethod(noting)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _FILE_EVENTS:
-            self._note_path(arguments[0] or ".", sys._getframe(1))
+        if event == "open":
+            # Were a file that it writes among its inputs, each run would call for another.
+            if not arguments[2] & os.O_WRONLY:
+                self._note_path(arguments[0] or ".", sys._getframe(1))
+        elif event in _LISTING_EVENTS:
+            self._note_path(arguments[0] or ".", sys._getframe(1), is_listed=True)
         elif event in _OUTSIDE_EVENTS and _author_behind(sys._getframe(1)):
             self._outside = True
 
-    def _note_path(self, path: Any, frame: FrameType) -> None:
+    def _note_path(self, path: Any, frame: FrameType, *, is_listed: bool = False) -> None:
         if isinstance(path, int):
             return
         whole = os.path.abspath(os.fsdecode(path))
         if is_in_bundle(whole):
-            self._files.add(whole)
+            # A folder that the author listed, or a file that they looked for in vain, is an input too.
+            # `access` is used because `stat` is being watched.
+            is_absent, is_folder = not os.access(whole, os.F_OK), os.access(f"{whole}/.", os.F_OK)
+            if not (is_absent or is_folder) or ((is_absent or is_listed) and _author_behind(frame)):
+                self._files.add(whole)
         elif not (
             f"{whole}/".startswith(self._installed) or whole in (*_ZONE_FILES, os.devnull) or "/zoneinfo/" in whole
         ):
@@ -140,7 +148,7 @@ class Watcher:
 
     def reads(self) -> dict[str, Any]:
         clock = not all(map(self._feeds_only_start_date, self._clock_lines))
-        files = [os.path.relpath(path, settings.root) for path in self._files - {settings.file} if os.path.isfile(path)]
+        files = [os.path.relpath(path, settings.root) for path in self._files - {settings.file}]
         return {"clock": clock, "outside": self._outside, "files": sorted(files)}
 
 
