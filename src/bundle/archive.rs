@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// What problems with the archive as a whole are filed under.
-const ARCHIVE: &str = "the archive";
+pub const ARCHIVE: &str = "the archive";
 
 /// What tar may spend on each file besides its content: headers, a long name and padding.
 const OVERHEAD: u64 = 3072;

@@ -8,6 +8,7 @@ mod uses;
 
 use std::collections::HashMap;
 
+pub use archive::ARCHIVE;
 use bytes::Bytes;
 pub use definitions::{Definition, Reading, duplicate};
 pub use folder::{Listed, Listing};

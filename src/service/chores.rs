@@ -39,9 +39,8 @@ impl Service {
         };
         match outcome? {
             Outcome::Succeeded(success) => Ok(success.result.unwrap_or_default()),
-            Outcome::Failed(failure) => {
-                Err(Error::new(Kind::Unavailable, format!("the worker failed: {}", failure.message)))
-            }
+            // Asking again would fail the same way, as with requirements that cannot be installed.
+            Outcome::Failed(failure) => Err(Error::invalid(format!("the worker failed: {}", failure.message))),
             other => Err(Error::internal(format!("a chore ended as {other:?}"))),
         }
     }

@@ -94,7 +94,7 @@ impl Service {
         let readings = self.read_files(&bundle, &reference, dag_files).await?.all()?;
         if readings.iter().all(|reading| reading.dags.is_empty() && reading.problems.is_empty()) {
             let message = "it defines no DAG; to deactivate all the DAGs of a bundle, delete the bundle";
-            return Err(refusal(&[bundle::problem("the archive", Code::MissingFile, message)]));
+            return Err(refusal(&[bundle::problem(bundle::ARCHIVE, Code::MissingFile, message)]));
         }
         let files = readings.into_iter().map(|reading| ReadFile::whole(reading, &reference.digest)).collect();
         let manner = Manner::Deploy(audit.with_extra(&json!({"bundle": name, "digest": reference.digest})));

@@ -9,7 +9,7 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 
-use super::blocking;
+use super::{blocking, refusal};
 use crate::{
     bundle::{self, Bundle, Definition, Reading, Tracer, is_python},
     document::Code,
@@ -119,7 +119,13 @@ pub(super) struct Readings {
 
 impl Readings {
     pub fn all(mut self) -> Result<Vec<Reading>> {
-        self.unread.pop().map_or(Ok(self.read), |(_, error)| Err(error))
+        match self.unread.pop() {
+            None => Ok(self.read),
+            Some((_, error)) if error.kind == Kind::Invalid => {
+                Err(refusal(&[bundle::problem(bundle::ARCHIVE, Code::NotParsed, error)]))
+            }
+            Some((_, error)) => Err(error),
+        }
     }
 
     /// The files that no worker ran, as failures of their own.
