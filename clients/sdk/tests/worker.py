@@ -74,18 +74,25 @@ class Server:
             self.process = subprocess.Popen([sys.executable, "-c", program], stdin=theirs, env=environment)
         send(self.control, {"catalog": CATALOG, "timezone": "UTC", "config": {}})
         assert receive(self.control)[1:] == ("ready", True)
+        self.root, self.control = self.control, self.fork(sys.stderr)
+        send(self.control, {"warm": {"modules": [], "file": None}})
+        assert receive(self.control)[1:] == ("ready", True)
+
+    def fork(self, output):
+        ours, theirs = socket.socketpair()
+        with theirs:
+            socket.send_fds(self.control, [b"\0"], [theirs.fileno(), output.fileno()])
+        assert receive(ours)[1] == "pid"
+        return ours
 
     def close(self):
         self.control.close()
+        self.root.close()
         self.process.wait()
 
     def do(self, request, answer):
         job = Job()
-        ours, theirs = socket.socketpair()
-        with ours, tempfile.TemporaryFile("w+") as output:
-            with theirs:
-                socket.send_fds(self.control, [b"\0"], [theirs.fileno(), output.fileno()])
-            assert receive(ours)[1] == "pid"
+        with tempfile.TemporaryFile("w+") as output, self.fork(output) as ours:
             send(ours, request)
             while (message := receive(ours))[1] != "done":
                 number, kind, body = message

@@ -1,7 +1,7 @@
 """Makes a parent cheap to fork from.
 
 A fork's cost is mostly the pages that it is the first to write to, and Python writes as it runs code for the first
-time: it fills caches and specializes bytecode. So the parent runs a task of our own first, with no user code in it.
+time: it fills caches and specializes bytecode. So the parent does a job of our own first, with no user code in it.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ import gc
 import json
 import os
 
-from .. import channel, context, runs
+from .. import channel, context, runs, settings
+from ..graph import scope
 from ..graph.dag import DAG
 from ..operators.python import PythonOperator
 from . import attempt
@@ -29,8 +30,21 @@ _JOB = json.dumps(
     }
 )
 
+_FILE = """
+from datetime import datetime
+from airflow import DAG
+from airflow.decorators import task
+from airflow.models import Variable
+from airflow.operators.bash import BashOperator
+from airflow.operators.empty import EmptyOperator
+from airflow.operators.python import PythonOperator
 
-def rehearse() -> None:
+with DAG("d", start_date=datetime(2024, 1, 1), schedule="@daily", default_args={"retries": 1}) as d:
+    BashOperator(task_id="a", bash_command="{{ ds }}") >> EmptyOperator(task_id="b") >> task(lambda: 1, task_id="c")()
+"""
+
+
+def rehearse_attempt() -> None:
     """For a parent that has run its file."""
     dag = runs.loaded[_NAME] = DAG(_NAME)
     dag.task_dict[_NAME] = PythonOperator(task_id=_NAME, python_callable=lambda ti, item=None: None, dag=dag)
@@ -38,4 +52,17 @@ def rehearse() -> None:
         channel.encode(attempt.run(json.loads(_JOB)))
     del runs.loaded[_NAME], os.environ[_NAME]
     context.current = None
+    gc.collect()
+
+
+def rehearse_parse() -> None:
+    """For a parent that has run no file."""
+    from .spec import describe_dag
+
+    settings.root = _NAME
+    code = compile(_FILE, _NAME, "exec")
+    for _ in range(_ROUNDS):
+        exec(code, {})
+        channel.encode(describe_dag(scope.registered.pop(), start_date_moves=False))
+    settings.root = ""
     gc.collect()

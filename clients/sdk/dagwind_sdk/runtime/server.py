@@ -17,8 +17,7 @@ import sys
 from typing import Any, NoReturn
 
 from .. import channel, finder, settings
-from . import attempt, loader
-from .rehearsal import rehearse
+from . import attempt, loader, rehearsal
 
 #: The libraries that are safe to import in a parent once a fork has needed them, beside the standard one.
 _SHAREABLE = frozenset({"dagwind_sdk", "pendulum", "jinja2", "markupsafe", "dateutil"})
@@ -137,10 +136,12 @@ def _load_for_forks(file: dict[str, Any]) -> bool:
 
 def _warm(job: dict[str, Any]) -> None:
     _preload(job["modules"])
-    if job["file"]:
-        if not _load_for_forks(job["file"]):
-            _leave("ready", False)
-        rehearse()
+    if not job["file"]:
+        rehearsal.rehearse_parse()
+    elif _load_for_forks(job["file"]):
+        rehearsal.rehearse_attempt()
+    else:
+        _leave("ready", False)
     _flush()
     _point_at_nothing(1, 2)
     channel.send("ready", True)
