@@ -114,8 +114,8 @@ fn wants_text(request: &HttpRequest) -> bool {
 
 fn as_text(log: LogStream) -> HttpResponse {
     let text = log.try_filter_map(|piece| match piece {
-        LogPiece::Text(text) if !text.is_empty() => ready(Ok(Some(Bytes::from(text)))),
-        _ => ready(Ok(None)),
+        LogPiece::Text(text) => ready(Ok(Some(Bytes::from(text)))),
+        LogPiece::End { .. } => ready(Ok(None)),
     });
     let mut response = HttpResponse::Ok();
     response.insert_header(ContentType::plaintext()).insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"));

@@ -176,7 +176,11 @@ async fn list(
 }
 
 /// List the runs of a DAG, or with `~` of all, in the order that they were made.
-#[utoipa::path(tag = "DAGRun", params(RunQuery, Paging, Cursor, Fields), responses((status = 200, body = DagRunCollection)))]
+#[utoipa::path(
+    tag = "DAGRun",
+    params(RunQuery, Paging, Cursor, Fields),
+    responses((status = 200, body = DagRunCollection))
+)]
 #[get("/dags/{dag_id}/dagRuns")]
 async fn get_dag_runs(
     api: Api,

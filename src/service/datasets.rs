@@ -1,6 +1,6 @@
 //! Datasets, their events, and the queues in which those wait for a DAG.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::json;
 
@@ -103,9 +103,12 @@ impl Service {
         self.read(move |_, conn| {
             let listed = dataset_events::list(conn, &filter, &page, after)?;
             let ids = listed.items.iter().map(|(event, _)| event.id.0).collect();
-            let mut runs = dataset_events::started_runs(conn, ids, &filter.sources)?;
+            let mut runs: HashMap<DatasetEventId, Vec<Run>> = HashMap::new();
+            for (id, run) in dataset_events::started_runs(conn, ids, &filter.sources)? {
+                runs.entry(id).or_default().push(run);
+            }
             Ok(listed.map(|(event, dataset_id)| {
-                let started = runs.extract_if(.., |(id, _)| *id == event.id).map(|(_, run)| run).collect();
+                let started = runs.remove(&event.id).unwrap_or_default();
                 Update { event, dataset_id, started }
             }))
         })

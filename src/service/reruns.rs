@@ -36,6 +36,9 @@ use crate::{
 /// The most task instances that one request may change.
 const MOST_INSTANCES: usize = 500_000;
 
+/// The instances that the board changed in one run.
+type Changed = Result<Vec<InstanceKey>, Refusal>;
+
 /// The task instances that a request is about.
 #[derive(Clone, Debug)]
 pub struct Selection {
@@ -304,7 +307,7 @@ impl Service {
         &self,
         mut found: Vec<Reference>,
         audit: Event,
-        change: impl Fn(&mut Board, RunKey, &[InstanceKey]) -> Result<Vec<InstanceKey>, Refusal> + Clone + Send + 'static,
+        change: impl Fn(&mut Board, RunKey, &[InstanceKey]) -> Changed + Clone + Send + 'static,
     ) -> Result<Vec<Reference>> {
         let mut by_run: IndexMap<RunKey, Vec<InstanceKey>> = IndexMap::new();
         found.iter().for_each(|reference| by_run.entry(reference.key.run).or_default().push(reference.key.clone()));

@@ -116,13 +116,6 @@ pub struct QueueFilter {
     pub before: Option<Timestamp>,
 }
 
-fn waiting(filter: &QueueFilter) -> events::BoxedQuery<'_, Pg> {
-    let mut query = events::table.into_boxed();
-    narrow!(query, &filter.uri, |uri| events::uri.eq(uri));
-    narrow!(query, filter.before, |before| events::at.lt(before));
-    query
-}
-
 diesel::allow_columns_to_appear_in_same_group_by_clause!(deliveries::dag_id, events::uri);
 
 pub fn queued(conn: &mut PgConnection, filter: &QueueFilter) -> StoreResult<Vec<Queued>> {
@@ -137,7 +130,10 @@ pub fn queued(conn: &mut PgConnection, filter: &QueueFilter) -> StoreResult<Vec<
 
 /// Takes events out of queues, and returns the DAG of each.
 pub fn unqueue(conn: &mut PgConnection, filter: &QueueFilter) -> StoreResult<Vec<String>> {
-    let wanted = deliveries::run.is_null().and(deliveries::event.eq_any(waiting(filter).select(events::id)));
+    let mut named = events::table.select(events::id).into_boxed();
+    narrow!(named, &filter.uri, |uri| events::uri.eq(uri));
+    narrow!(named, filter.before, |before| events::at.lt(before));
+    let wanted = deliveries::run.is_null().and(deliveries::event.eq_any(named));
     let mut query = diesel::delete(deliveries::table.filter(wanted)).into_boxed();
     narrow_to_dags!(query, deliveries::dag_id, filter.dags);
     Ok(query.returning(deliveries::dag_id).get_results(conn)?)

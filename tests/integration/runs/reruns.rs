@@ -50,7 +50,9 @@ async fn past_and_future_reach_across_many_runs() {
     let manual = json!({"dag_run_id": "between", "logical_date": "2020-01-01T00:30:00Z"});
     server.post("/dags/hourly/dagRuns", manual).await.ok();
 
-    let mark = json!({"dry_run": false, "task_id": "only", "dag_run_id": "past-2", "new_state": "success", "include_past": true});
+    let mark = json!({
+        "dry_run": false, "task_id": "only", "dag_run_id": "past-2", "new_state": "success", "include_past": true,
+    });
     let marked = server.post("/dags/hourly/updateTaskInstancesState", mark).await.ok();
     assert_eq!(column(&marked["task_instances"], "dag_run_id"), json!(["past-0", "past-1", "past-2"]));
     let cleared =
