@@ -111,7 +111,7 @@ impl Service {
             Some(old) => Err(Error::conflict(format!("the connection `{}` exists already", old.conn_id))),
             None => Ok(connection),
         };
-        self.change_confidential(name, Some(audit), create).await.map(masked)
+        self.change_confidential(name, audit, create).await.map(masked)
     }
 
     pub async fn change_connection(
@@ -126,13 +126,13 @@ impl Service {
             let old = old.ok_or_else(|| missing::<Connection>(&id))?;
             accept(changes.apply(old.clone()), &old)
         };
-        self.change_confidential(name, Some(audit), change).await.map(masked)
+        self.change_confidential(name, audit, change).await.map(masked)
     }
 
     pub async fn delete_connection(&self, caller: &Caller, conn_id: String) -> Result<()> {
         caller.require(Action::Delete, Resource::Connections)?;
         let audit = audit(caller, "connection.delete", &conn_id);
-        self.delete_confidential::<Connection>(conn_id, Some(audit)).await
+        self.delete_confidential::<Connection>(conn_id, audit).await
     }
 
     /// Has a worker try the connection. No stored secret is filled in, since the caller chooses where it would go.

@@ -7,7 +7,10 @@ use std::{collections::VecDeque, sync::Arc};
 
 use diesel::PgConnection;
 use futures_util::{Stream, stream};
-use tokio::sync::broadcast::{self, error::RecvError};
+use tokio::sync::{
+    Notify,
+    broadcast::{self, error::RecvError},
+};
 
 use super::{Error, Result, Service, access::RETRY_AFTER};
 pub use crate::store::event_log::{EventFilter, EventOrder};
@@ -26,7 +29,7 @@ const BATCH_LENGTH: usize = 500;
 const KEPT_BATCHES: usize = 64;
 
 /// All the selected events with an id past `after` and up to `through`.
-pub(super) struct Batch {
+struct Batch {
     after: i64,
     through: i64,
     events: Vec<Recorded>,
@@ -48,10 +51,15 @@ impl Batch {
     }
 }
 
-pub(super) type Feed = broadcast::Sender<Arc<Batch>>;
+pub(super) struct Feed {
+    batches: broadcast::Sender<Arc<Batch>>,
+    follower_came: Notify,
+}
 
-pub(super) fn new_feed() -> Feed {
-    Feed::new(KEPT_BATCHES)
+impl Default for Feed {
+    fn default() -> Self {
+        Self { batches: broadcast::Sender::new(KEPT_BATCHES), follower_came: Notify::new() }
+    }
 }
 
 /// Gives each selected event once, in order.
@@ -164,7 +172,8 @@ impl Service {
     }
 
     pub(super) fn follow(&self, selection: Selection, after: i64) -> Follower {
-        let (service, selection, feed) = (self.clone(), Arc::new(selection), self.feed.subscribe());
+        let (service, selection, feed) = (self.clone(), Arc::new(selection), self.feed.batches.subscribe());
+        self.feed.follower_came.notify_one();
         Follower { service, selection, feed, position: after, ready: VecDeque::new(), behind: true }
     }
 
@@ -174,9 +183,9 @@ impl Service {
         let mut stepped = self.scheduler.subscribe(Topic::Events);
         let mut position = None;
         loop {
-            if self.feed.receiver_count() == 0 {
+            if self.feed.batches.receiver_count() == 0 {
                 position = None;
-                stepped.fired().await;
+                self.feed.follower_came.notified().await;
                 continue;
             }
             let selection = everything.clone();
@@ -187,7 +196,7 @@ impl Service {
             let (is_news, cut_short) = (position != Some(batch.through), batch.cut_short);
             position = Some(batch.through);
             if is_news {
-                drop(self.feed.send(Arc::new(batch)));
+                drop(self.feed.batches.send(Arc::new(batch)));
             }
             if !cut_short {
                 stepped.fired().await;

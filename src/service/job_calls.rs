@@ -5,12 +5,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use diesel::PgConnection;
 
-use super::Service;
+use super::{Service, variables::Variable};
 use crate::{
+    auth::Caller,
     coordinator::{CallError, CallResult, ChildRun, JobCalls, RunChoice, Sighting, Subject},
     model::{
         connection::Connection,
         dataset::DatasetEvent,
+        event::Event,
         ids::{InstanceKey, LeaseId, Name, RunKey, VersionId},
         run::{Run, RunQuery, Try, XCom, XComQuery},
         state::RunType,
@@ -44,9 +46,11 @@ impl JobScope {
         Ok(self.service.db.run(query).await?)
     }
 
-    async fn require_lease(&self) -> CallResult<()> {
-        let lease = self.lease;
-        Ok(self.service.scheduler.inspect(move |board| require_lease(board, lease)).await?.map_err(StepError::from)?)
+    /// The audit entry for a change that this job makes. Refused once the job has been ended.
+    async fn audit(&self, operation: &str) -> CallResult<Event> {
+        let (lease, event) = (self.lease, Caller::system().audit(operation));
+        let entry = move |board: &Board| require_lease(board, lease).map(|()| board.event_under(lease, event));
+        Ok(self.service.scheduler.inspect(entry).await?.map_err(StepError::from)?)
     }
 
     /// The run that stands where a child was to be made.
@@ -70,13 +74,13 @@ impl JobCalls for JobScope {
     }
 
     async fn set_variable(&self, key: String, value: String, description: Option<String>) -> CallResult<()> {
-        self.require_lease().await?;
-        Ok(self.service.set_task_variable(key, value, description).await?)
+        let audit = self.audit("variable.create").await?;
+        Ok(self.service.set_task_variable(audit, Variable { key, value, description }).await?)
     }
 
     async fn delete_variable(&self, key: String) -> CallResult<()> {
-        self.require_lease().await?;
-        Ok(self.service.delete_task_variable(key).await?)
+        let audit = self.audit("variable.delete").await?;
+        Ok(self.service.delete_task_variable(audit, key).await?)
     }
 
     async fn connection(&self, conn_id: String) -> CallResult<Option<Connection>> {

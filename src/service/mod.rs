@@ -81,7 +81,7 @@ impl Service {
         let (stopping, access, feed) = (
             CancellationToken::new(),
             access::Access::new(directory, scheduler.subscribe(Topic::Access)),
-            events::new_feed(),
+            events::Feed::default(),
         );
         let service = Self(Arc::new(Parts { settings, stopping, db, scheduler, keyring, access, feed }));
         service.spawn(service.clone().follow_accounts());

@@ -147,7 +147,7 @@ impl Service {
         });
         let listed = page.of(users);
         let describe = self.describer(&directory, listed.items.iter().map(|user| user.id).collect()).await?;
-        Ok(listed.map(|user| describe(user)))
+        Ok(listed.map(describe))
     }
 
     pub async fn user(&self, caller: &Caller, username: &str) -> Result<Account> {

@@ -58,8 +58,8 @@ pub enum VariableOrder {
     Value,
 }
 
-fn audit(caller: &Caller, operation: &str, key: &str) -> Option<Event> {
-    Some(caller.audit(operation).with_extra(&json!({"key": key})))
+fn naming(audit: Event, key: &str) -> Event {
+    audit.with_extra(&json!({"key": key}))
 }
 
 fn check_key(key: &str) -> Result<()> {
@@ -91,7 +91,7 @@ impl Service {
     pub async fn set_variable(&self, caller: &Caller, variable: Variable) -> Result<Variable> {
         caller.require(Action::Create, Resource::Variables)?;
         check_key(&variable.key)?;
-        let (name, audit) = (variable.key.clone(), audit(caller, "variable.create", &variable.key));
+        let (name, audit) = (variable.key.clone(), naming(caller.audit("variable.create"), &variable.key));
         let set = move |old: Option<Variable>| {
             let Variable { key, value, description } = variable;
             let value = unmask("value", value, old.as_ref().map(|old| &*old.value), |value| shown(&key, value))?;
@@ -102,7 +102,7 @@ impl Service {
 
     pub async fn change_variable(&self, caller: &Caller, key: String, changes: VariableChanges) -> Result<Variable> {
         caller.require(Action::Edit, Resource::Variables)?;
-        let (name, audit) = (key.clone(), audit(caller, "variable.edit", &key));
+        let (name, audit) = (key.clone(), naming(caller.audit("variable.edit"), &key));
         let change = move |old: Option<Variable>| {
             let old = old.ok_or_else(|| missing::<Variable>(&key))?;
             let value = match changes.value {
@@ -116,7 +116,7 @@ impl Service {
 
     pub async fn delete_variable(&self, caller: &Caller, key: String) -> Result<()> {
         caller.require(Action::Delete, Resource::Variables)?;
-        let audit = audit(caller, "variable.delete", &key);
+        let audit = naming(caller.audit("variable.delete"), &key);
         self.delete_confidential::<Variable>(key, audit).await
     }
 
@@ -124,18 +124,15 @@ impl Service {
         Ok(self.confidential(&key).await?.map(|variable: Variable| variable.value))
     }
 
-    pub(super) async fn set_task_variable(
-        &self,
-        key: String,
-        value: String,
-        description: Option<String>,
-    ) -> Result<()> {
-        check_key(&key)?;
-        self.change_confidential(key.clone(), None, move |_| Ok(Variable { key, value, description })).await.map(drop)
+    pub(super) async fn set_task_variable(&self, audit: Event, variable: Variable) -> Result<()> {
+        check_key(&variable.key)?;
+        let (name, audit) = (variable.key.clone(), naming(audit, &variable.key));
+        self.change_confidential(name, audit, move |_| Ok(variable)).await.map(drop)
     }
 
-    pub(super) async fn delete_task_variable(&self, key: String) -> Result<()> {
-        match self.delete_confidential::<Variable>(key, None).await {
+    pub(super) async fn delete_task_variable(&self, audit: Event, key: String) -> Result<()> {
+        let audit = naming(audit, &key);
+        match self.delete_confidential::<Variable>(key, audit).await {
             Err(error) if error.kind == Kind::NotFound => Ok(()),
             result => result,
         }

@@ -103,7 +103,7 @@ impl Service {
     pub(super) async fn change_confidential<T: Confidential>(
         &self,
         name: String,
-        audit: Option<Event>,
+        audit: Event,
         change: impl FnOnce(Option<T>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let service = self.clone();
@@ -115,19 +115,19 @@ impl Service {
                 write(conn, &service.keyring, &name, &new)?;
                 announcement.touched.topics.insert(Topic::Secrets);
             }
-            announcement.events.extend(audit);
+            announcement.events.push(audit);
             Ok(new)
         };
         self.scheduler.transact(save).await
     }
 
-    pub(super) async fn delete_confidential<T: Confidential>(&self, name: String, audit: Option<Event>) -> Result<()> {
+    pub(super) async fn delete_confidential<T: Confidential>(&self, name: String, audit: Event) -> Result<()> {
         let delete = move |conn: &mut PgConnection, announcement: &mut store::steps::Announcement| {
             if name.contains('\0') || !store::secrets::delete(conn, T::KIND, &name)? {
                 return Err(missing::<T>(&name));
             }
             announcement.touched.topics.insert(Topic::Secrets);
-            announcement.events.extend(audit);
+            announcement.events.push(audit);
             Ok(())
         };
         self.scheduler.transact(delete).await

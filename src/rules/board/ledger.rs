@@ -284,14 +284,30 @@ impl Board {
         self.changes.touched.topics.extend([Topic::Tasks(spot.run), Topic::Progress(live.run().dag_id.clone())]);
         if !matches!(instance.state, TaskState::None | TaskState::Scheduled) {
             let failed = matches!(instance.state, TaskState::Failed | TaskState::UpForRetry);
-            self.changes.events.push(Event {
+            let event = Event {
                 owner: Some(spec.owner.clone()),
-                task_id: Some(spec.task_id.clone()),
-                map_index: Some(spot.map_index),
-                try_number: Some(instance.try_number),
                 extra: instance.cause.as_deref().filter(|_| failed).map(cause_as_extra),
-                ..Event::named(instance.state.as_str()).of_run(live.run())
-            });
+                ..self.event_at(spot, Event::named(instance.state.as_str()))
+            };
+            self.changes.events.push(event);
+        }
+    }
+
+    fn event_at(&self, spot: Spot, event: Event) -> Event {
+        let live = &self.runs[&spot.run];
+        Event {
+            task_id: Some(live.plan.task(spot.task).task_id.clone()),
+            map_index: Some(spot.map_index),
+            try_number: Some(live.get(spot).try_number),
+            ..event.of_run(live.run())
+        }
+    }
+
+    /// `event` with the attempt that holds a lease named in it, if one does.
+    pub fn event_under(&self, lease: LeaseId, event: Event) -> Event {
+        match self.ledger.leases.get(&lease) {
+            Some(&Holder::Instance(spot)) => self.event_at(spot, event),
+            _ => event,
         }
     }
 

@@ -77,3 +77,24 @@ async fn a_connection_is_tested_on_a_worker_and_not_stored() {
     assert!(verdict["message"].as_str().unwrap().contains("no_such_kind"), "{verdict}");
     assert_eq!(server.get("/connections").await.ok()["total_entries"], 0);
 }
+
+#[tokio::test]
+async fn the_audit_log_names_the_task_that_set_a_variable() {
+    let server = Server::start().await;
+    let source = r#"
+from airflow import DAG
+from airflow.models import Variable
+from airflow.operators.python import PythonOperator
+
+with DAG("setter", schedule=None):
+    PythonOperator(task_id="remember", python_callable=lambda: Variable.set("watermark", "17"))
+"#;
+    server.deploy_python("setter", source).await;
+    assert_eq!(server.ended(&server.trigger("setter", json!({})).await).await, "success");
+    assert_eq!(server.get("/variables/watermark").await.ok()["value"], "17");
+    let entry = server.get("/eventLogs?event=api.variable.create").await.ok()["event_logs"][0].take();
+    assert_eq!(
+        [&entry["dag_id"], &entry["task_id"], &entry["extra"]],
+        ["setter", "remember", r#"{"key":"watermark"}"#]
+    );
+}
