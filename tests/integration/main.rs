@@ -3,6 +3,7 @@
 
 mod access;
 mod bash_tasks;
+mod cli;
 mod cross_dag;
 mod deployment;
 mod documents;

@@ -18,8 +18,6 @@ use crate::model::{
 
 /// With more lanes than this, the eye loses its way, and each task names its upstream instead.
 const MOST_LANES: usize = 20;
-/// With more than this, lanes that lead to the same tasks are joined.
-const LANES_KEPT_APART: usize = 3;
 
 /// A line down the page, and the tasks that it has yet to reach. An empty one is free.
 type Lane = BTreeSet<usize>;
@@ -72,8 +70,9 @@ fn lay_out(children: Vec<Lane>) -> Option<Vec<(String, Option<usize>)>> {
         lanes.resize(lanes.len().max(place + 1), Lane::new());
         arriving.iter().for_each(|&at| _ = lanes[at].remove(&number));
         rows.push((row(&lanes, &[&arriving[..], &[place]].concat(), Some(place)), Some(number)));
-        let is_crowded = lanes.iter().filter(|lane| !lane.is_empty()).count() >= LANES_KEPT_APART;
-        match lanes.iter().position(|lane| is_crowded && !own.is_empty() && *lane == own) {
+        // Lanes that lead to the same tasks are joined, unless the next row does that anyway.
+        let may_join = !own.is_empty() && !own.contains(&(number + 1));
+        match lanes.iter().position(|lane| may_join && *lane == own) {
             Some(twin) => {
                 rows.push((row(&lanes, &[twin, place], None), None));
                 above = None;

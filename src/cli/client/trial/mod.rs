@@ -80,6 +80,7 @@ impl Trial {
                 api.post("/pools", &json!({"name": pool, "slots": -1}))?;
             }
         }
+        sandbox.check()?;
         let path = path_of(&api.post(&path!("/dags/{}/dagRuns", dag_id), &wish)?);
         let run = stream(&sandbox, &path)?;
         let graph = serde_json::from_value(api.get(&format!("{path}/graph"))?)?;

@@ -26,6 +26,7 @@ use crate::{
     cli::{
         client::{Options, api::Api, runs::path_of},
         credentials::basic,
+        postgres::Embedded,
     },
 };
 
@@ -86,15 +87,17 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        if !matches!(self.server.try_wait(), Ok(None)) {
-            return;
+        if matches!(self.server.try_wait(), Ok(None)) {
+            // A server that is told to stop lets its tasks finish first.
+            for run in self.api.all("/dags/~/dagRuns?state=queued,running", "dag_runs").unwrap_or_default() {
+                let _ = self.api.json(self.api.request(Method::POST, &format!("{}/cancel", path_of(&run))));
+            }
+            let _ = kill(Pid::from_raw(self.server.id().cast_signed()), Signal::SIGTERM);
         }
-        // A server that is told to stop lets its tasks finish first.
-        for run in self.api.all("/dags/~/dagRuns?state=queued,running", "dag_runs").unwrap_or_default() {
-            let _ = self.api.json(self.api.request(Method::POST, &format!("{}/cancel", path_of(&run))));
+        if self.server.wait().is_ok_and(|status| status.code().is_none()) {
+            // A server that was killed has left its Postgres running, for the next user of it to stop.
+            drop(Embedded::start(self.home.path()));
         }
-        let _ = kill(Pid::from_raw(self.server.id().cast_signed()), Signal::SIGTERM);
-        let _ = self.server.wait();
         // Bundles are unpacked read-only.
         make_removable(&self.home.path().join("bundles"));
     }
