@@ -35,6 +35,13 @@ impl Extras {
         Ok(Self { conn_id, values })
     }
 
+    /// Lays a task's own choice, if it made one, over the connection's.
+    pub fn set(&mut self, name: &str, value: Value) {
+        if !value.is_null() {
+            self.values.insert(name.into(), value);
+        }
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.values.keys().map(String::as_str)
     }
@@ -55,6 +62,10 @@ impl Extras {
     pub fn seconds(&self, name: &str) -> Result<Option<Duration>, Fault> {
         let read = |text: String| text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         self.text(name).map(|text| read(text).ok_or_else(|| self.wrong(name, "a number of seconds"))).transpose()
+    }
+
+    pub fn number<N: std::str::FromStr>(&self, name: &str) -> Result<Option<N>, Fault> {
+        self.text(name).map(|text| text.parse().map_err(|_| self.wrong(name, "a whole number"))).transpose()
     }
 
     /// An object, which may be given as its JSON. An absent one is null.

@@ -226,12 +226,9 @@ impl Reader<'_> {
         ];
         let mut reactions = self.read_actions(written, place);
         let to = listed(form.email.take());
-        for (on, is_wanted, news) in [
-            (Occasion::Failure, form.email_on_failure, "failed"),
-            (Occasion::Retry, form.email_on_retry, "failed and will be tried again"),
-        ] {
+        for (on, is_wanted) in [(Occasion::Failure, form.email_on_failure), (Occasion::Retry, form.email_on_retry)] {
             if !to.is_empty() && is_wanted != Some(false) {
-                reactions.actions.push(email(on, &to, news));
+                reactions.actions.push(email(on, &to));
             }
         }
         reactions
@@ -262,14 +259,6 @@ impl Reader<'_> {
     }
 }
 
-fn email(on: Occasion, to: &[String], news: &str) -> Action {
-    let body = "<p>Run {{ run_id | e }}, try {{ ti.try_number }}: {{ exception | default('') | e }}</p>\
-                <p><a href=\"{{ ti.log_url | e }}\">Log</a></p>";
-    let arguments = [
-        ("to", json!(to)),
-        ("subject", json!(format!("{{{{ ti.dag_id }}}}: task {{{{ ti.task_id }}}} {news}"))),
-        ("html_content", json!(body)),
-    ];
-    let arguments = arguments.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-    Action { on, operator: "EmailOperator".into(), arguments }
+fn email(on: Occasion, to: &[String]) -> Action {
+    Action { on, operator: "EmailOperator".into(), arguments: Object::from_iter([("to".into(), json!(to))]) }
 }

@@ -18,7 +18,7 @@ use crate::model::{job::Failure, operators::FileSensor};
 /// A crowd of sensors that poke together must not take every blocking thread, or every database connection.
 static LOOKS: Semaphore = Semaphore::const_new(16);
 
-const WILDCARDS: [char; 3] = ['*', '?', '['];
+pub(super) const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 pub struct Search {
     pattern: PathBuf,
@@ -75,14 +75,19 @@ fn any_match(folder: &Path, parts: &[&str], recursive: bool) -> bool {
         return any_match(folder, rest, recursive)
             || entries.any(|entry| entry.path().is_dir() && any_match(&entry.path(), parts, recursive));
     }
-    let mut letters: Vec<char> = part.chars().collect();
-    letters.dedup_by(|a, b| *a == '*' && *b == '*');
-    let part = String::from_iter(letters);
-    let Ok(pattern) = Pattern::new(&part).or_else(|_| Pattern::new(&part.replace('[', "[[]"))) else { return false };
+    let Some(pattern) = wildcard(part) else { return false };
     entries.any(|entry| {
         pattern.matches_with(&entry.file_name().to_string_lossy(), MatchOptions::new())
             && any_match(&entry.path(), rest, recursive)
     })
+}
+
+/// As Python reads it: `**` is `*`, and a `[` that is not closed is itself.
+pub(super) fn wildcard(text: &str) -> Option<Pattern> {
+    let mut letters: Vec<char> = text.chars().collect();
+    letters.dedup_by(|a, b| *a == '*' && *b == '*');
+    let text = String::from_iter(letters);
+    Pattern::new(&text).or_else(|_| Pattern::new(&text.replace('[', "[[]"))).ok()
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> {

@@ -1,16 +1,29 @@
 //! What each built-in operator does. An operator is a future: the worker stops it by dropping it.
 
+mod alert;
+#[cfg(feature = "aws")]
+mod aws;
 mod bash;
 mod branch;
 mod clock;
+#[cfg(feature = "email")]
+mod email;
 mod external;
 mod file;
+#[cfg(feature = "hive")]
+mod hive;
 mod host;
+mod http;
+mod literal;
 pub mod remote;
 pub mod sensor;
+mod slack;
+#[cfg(feature = "sql")]
+mod sql;
 mod task;
 mod trigger;
 
+pub use alert::log_tail;
 use futures_util::future::BoxFuture;
 pub use host::{Exit, Host, Script, patiently};
 pub use remote::abort;
@@ -30,6 +43,7 @@ use crate::{
         task::SensorSpec,
         time::Timestamp,
     },
+    template::Dialect,
 };
 
 pub type Ending = Result<Done, Halt>;
@@ -84,13 +98,21 @@ trait Action: Arguments + Send + 'static {
     fn execute(self, task: &Task) -> impl Future<Output = Ending> + Send;
 }
 
+/// An operator whose arguments in Python include functions, which are given what it finds.
+trait Probe: Arguments + Send + 'static {
+    /// Makes one request, query or poke.
+    fn observe(self, task: &Task) -> impl Future<Output = Result<Value, Halt>> + Send;
+}
+
 /// The declaration of the built-in operator of this name.
 pub fn declaration(name: &str) -> Result<&'static Operator, Failure> {
     declared::find(name).ok_or_else(|| unknown(name))
 }
 
 fn unknown(name: &str) -> Failure {
-    Failure::new(format!("this worker has no operator `{name}`; is its dagwind older than the server's?"))
+    Failure::new(format!(
+        "this worker has no operator `{name}`; is its dagwind older than the server's, or built without the feature for it?"
+    ))
 }
 
 /// Runs a built-in operator whose arguments are already rendered.
@@ -116,6 +138,40 @@ pub async fn poke(task: &Task, operator: &str, arguments: &Object) -> Result<boo
     Ok(done.value == Some(true.into()))
 }
 
+/// What a built-in operator finds, in the form that its class in the SDK reads.
+pub async fn observe(task: &Task, operator: &str, arguments: &Object) -> Result<Value, Halt> {
+    let launch = Launch { task: task.clone(), arguments, pacing: None };
+    let started = match declaration(operator)?.name {
+        declared::Http::NAME => launch.probe::<declared::Http>(),
+        declared::HttpSensor::NAME => launch.probe::<declared::HttpSensor>(),
+        #[cfg(feature = "sql")]
+        declared::SqlExecuteQuery::NAME => launch.probe::<declared::SqlExecuteQuery>(),
+        #[cfg(feature = "sql")]
+        declared::Postgres::NAME => launch.probe::<declared::Postgres>(),
+        #[cfg(feature = "sql")]
+        declared::MySql::NAME => launch.probe::<declared::MySql>(),
+        #[cfg(feature = "sql")]
+        declared::SqlSensor::NAME => launch.probe::<declared::SqlSensor>(),
+        #[cfg(feature = "aws")]
+        declared::S3KeySensor::NAME => launch.probe::<declared::S3KeySensor>(),
+        name => return Err(unknown(name).into()),
+    };
+    let done = started.map_err(|error| Failure::new(format!("{operator}: {error}")))?.await?;
+    Ok(done.value.unwrap_or_default())
+}
+
+/// Whether the task is SQL for a database that only a provider package speaks, and a Python file can run it.
+pub async fn needs_provider(task: &Task, arguments: &Object) -> bool {
+    let is_sql = [declared::SqlExecuteQuery::NAME, declared::SqlSensor::NAME].contains(&&*task.spec().operator);
+    let is_python = task.dag.version.code.as_ref().is_some_and(|code| code.file.ends_with(".py"));
+    match arguments.get("conn_id").and_then(Value::as_str).filter(|_| is_sql && is_python) {
+        Some(conn_id) => {
+            task.connection(conn_id).await.is_ok_and(|found| Dialect::of(&found.conn_type) == Dialect::Unknown)
+        }
+        None => false,
+    }
+}
+
 fn launch(operator: &str, launch: Launch) -> Result<BoxFuture<'static, Ending>, Failure> {
     let declaration = declaration(operator)?;
     let started = match declaration.name {
@@ -132,6 +188,32 @@ fn launch(operator: &str, launch: Launch) -> Result<BoxFuture<'static, Ending>, 
         declared::TimeSensor::NAME => launch.sensor(|sensor: declared::TimeSensor| sensor),
         declared::TimeDeltaSensor::NAME => launch.sensor(|sensor: declared::TimeDeltaSensor| sensor),
         declared::DayOfWeekSensor::NAME => launch.sensor(|sensor: declared::DayOfWeekSensor| sensor),
+        declared::Http::NAME => launch.action::<declared::Http>(),
+        declared::HttpSensor::NAME => launch.sensor(|sensor: declared::HttpSensor| sensor),
+        #[cfg(feature = "sql")]
+        declared::SqlExecuteQuery::NAME => launch.action::<declared::SqlExecuteQuery>(),
+        #[cfg(feature = "sql")]
+        declared::Postgres::NAME => launch.action::<declared::Postgres>(),
+        #[cfg(feature = "sql")]
+        declared::MySql::NAME => launch.action::<declared::MySql>(),
+        #[cfg(feature = "sql")]
+        declared::SqlSensor::NAME => launch.sensor(|sensor: declared::SqlSensor| sensor),
+        #[cfg(feature = "email")]
+        declared::Email::NAME => launch.action::<declared::Email>(),
+        declared::SlackApiPost::NAME => launch.action::<declared::SlackApiPost>(),
+        declared::SlackWebhook::NAME => launch.action::<declared::SlackWebhook>(),
+        #[cfg(feature = "aws")]
+        declared::S3KeySensor::NAME => launch.sensor(|sensor: declared::S3KeySensor| sensor),
+        #[cfg(feature = "aws")]
+        declared::S3CopyObject::NAME => launch.action::<declared::S3CopyObject>(),
+        #[cfg(feature = "aws")]
+        declared::EmrAddSteps::NAME => launch.action::<declared::EmrAddSteps>(),
+        #[cfg(feature = "aws")]
+        declared::EmrStepSensor::NAME => launch.sensor(|sensor: declared::EmrStepSensor| sensor),
+        #[cfg(feature = "hive")]
+        declared::HivePartitionSensor::NAME => launch.sensor(|sensor: declared::HivePartitionSensor| sensor),
+        #[cfg(feature = "hive")]
+        declared::NamedHivePartitionSensor::NAME => launch.sensor(|sensor: declared::NamedHivePartitionSensor| sensor),
         name => return Err(unknown(name)),
     };
     started.map_err(|error| Failure::new(format!("{operator}: {error}")))
@@ -150,6 +232,11 @@ impl Launch<'_> {
     fn action<A: Action>(self) -> Launched {
         let (action, task) = (A::read(self.arguments)?, self.task);
         Ok(Box::pin(async move { action.execute(&task).await }))
+    }
+
+    fn probe<P: Probe>(self) -> Launched {
+        let (probe, task) = (P::read(self.arguments)?, self.task);
+        Ok(Box::pin(async move { Ok(Done { value: Some(probe.observe(&task).await?), ..Done::default() }) }))
     }
 
     fn sensor<A: Arguments, S: Sensor + 'static>(self, make: fn(A) -> S) -> Launched {

@@ -147,6 +147,10 @@ pub async fn abort(task: &Task) {
 
 async fn abort_any(task: &Task) -> Result<(), Failure> {
     abort_if::<Child>(task).await?;
+    #[cfg(feature = "aws")]
+    abort_if::<super::aws::Steps>(task).await?;
+    #[cfg(feature = "aws")]
+    abort_if::<super::aws::PartialCopy>(task).await?;
     Ok(())
 }
 

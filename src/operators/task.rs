@@ -50,7 +50,7 @@ pub struct Task {
     pub attempt: Arc<Attempt>,
     /// Absent for a reaction to a run.
     pub index: Option<TaskIndex>,
-    reaction: Option<Arc<Reaction>>,
+    pub(super) reaction: Option<Arc<Reaction>>,
 }
 
 impl Task {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Context, Dialect, Lookups, TemplateError, globals::Globals, jinja, quote, text::Text};
+use super::{Context, Dialect, Lookups, Segment, TemplateError, globals::Globals, jinja, quote, text::Text};
 use crate::model::{
     Object,
     limits::InputLimits,
@@ -42,12 +42,18 @@ pub fn render_arguments(
             .iter()
             .filter(|(name, _)| name.ends_with("conn_id"))
             .find_map(|(_, id)| id.as_str().map(String::from));
-        let field = Field { context, lookups, limits, syntax, conn_id };
+        let has_placeholders = syntax == Syntax::Sql && rendered.get("parameters").is_some_and(is_filled);
         if let Some(value) = rendered.get_mut(name) {
+            let syntax = if value.is_string() { syntax } else { syntax.inside() };
+            let field = Field { context, lookups, limits, syntax, conn_id, has_placeholders };
             field.render_all(operator, value, name)?;
         }
     }
     Ok(rendered)
+}
+
+fn is_filled(value: &Value) -> bool {
+    !(value.is_null() || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Object::is_empty))
 }
 
 /// Renders one template.
@@ -58,7 +64,7 @@ pub fn render(
     lookups: &dyn Lookups,
     limits: &InputLimits,
 ) -> Result<String, TemplateError> {
-    Field { context, lookups, limits, syntax, conn_id: None }.render(source)
+    Field { context, lookups, limits, syntax, conn_id: None, has_placeholders: false }.render(source)
 }
 
 struct Field<'a> {
@@ -67,6 +73,8 @@ struct Field<'a> {
     limits: &'a InputLimits,
     syntax: Syntax,
     conn_id: Option<String>,
+    /// Whether a `%` in the result will be read as the start of a parameter's place.
+    has_placeholders: bool,
 }
 
 impl Field<'_> {
@@ -102,7 +110,13 @@ impl Field<'_> {
             return Ok(source.into());
         }
         let text = jinja::render(source, &self.globals(), self.limits.max_template_steps)?;
-        Ok(quote(&text.segments(), self.syntax, self.dialect(&text)?)?)
+        let mut segments = text.segments();
+        for segment in segments.iter_mut().filter(|_| self.has_placeholders) {
+            if let Segment::Caller(text) | Segment::Json(text) = segment {
+                *text = text.replace('%', "%%");
+            }
+        }
+        Ok(quote(&segments, self.syntax, self.dialect(&text)?)?)
     }
 
     fn dialect(&self, text: &Text) -> Result<Dialect, String> {

@@ -14,7 +14,7 @@ pub use context::Context;
 pub use fields::{needs_rendering, render, render_arguments};
 pub use jinja::{check, needs_jinja2};
 pub use python::json::{python_repr, python_str};
-pub use quoting::{Dialect, Segment, quote};
+pub use quoting::{Dialect, Segment, escape_for_slack, escape_html, quote};
 use serde_json::Value;
 
 use crate::{

@@ -33,15 +33,16 @@ pub async fn prepare(job: Arc<Job>, attempt: Arc<Attempt>) -> Result<Running, Fa
     }
     let running = match spec.runner {
         Runner::Builtin | Runner::Nothing => builtin(&job, task).await?,
-        Runner::Python => {
-            let job = job.clone();
-            Box::pin(async move { job.life.worker.python.attempt(&job, &task).await })
-        }
+        Runner::Python => in_python(job.clone(), task),
     };
     Ok(match limit {
         Some(limit) => within(limit, job, &attempt, running),
         None => running,
     })
+}
+
+fn in_python(job: Arc<Job>, task: Task) -> Running {
+    Box::pin(async move { job.life.worker.python.attempt(&job, &task).await })
 }
 
 fn within(limit: Span, job: Arc<Job>, attempt: &Attempt, running: Running) -> Running {
@@ -62,6 +63,9 @@ async fn builtin(job: &Arc<Job>, task: Task) -> Result<Running, Failure> {
     let spec = task.spec();
     let operator = operators::declaration(&spec.operator)?;
     let arguments = arguments(job, &task, operator).await?;
+    if operators::needs_provider(&task, &arguments).await {
+        return Ok(in_python(job.clone(), task));
+    }
     let field = |(name, _): &(&str, Syntax)| (name.to_string(), arguments.get(*name).cloned().unwrap_or_default());
     job.set_rendered(operator.templated.iter().map(field).collect());
     if let Some(source) = spec.map_index_template.clone().filter(|_| task.attempt.map_index != UNMAPPED) {

@@ -6,17 +6,13 @@ use serde_json::json;
 
 use super::{Job, rendering};
 use crate::{
-    coordinator::CallResult,
     model::{
-        ids::InstanceKey,
-        job::{Attempt, Chore, Failure, Outcome, Reaction, Success},
+        job::{Chore, Failure, Outcome, Reaction, Success},
         state::Occasion,
         task::Action,
     },
-    operators::{self, Halt, Host, Task, patiently},
+    operators::{self, Halt, Host, Task},
 };
-
-const LOG_LINES_IN_ALERT: u32 = 20;
 
 pub async fn perform(job: &Arc<Job>, chore: &Chore) -> Outcome {
     let python = &job.life.worker.python;
@@ -48,24 +44,17 @@ async fn react(job: &Arc<Job>, reaction: &Reaction) -> Result<(), Failure> {
         job.log(&format!("The {occasion} callback failed: {}", failure.message));
     }
     for action in reactions.actions.iter().filter(|action| action.on == occasion) {
-        if let Err(Halt::Failed(failure)) = alert(job, &task, action).await {
+        if let Err(Halt::Failed(failure)) = alert(job, &task, reaction, action).await {
             job.log(&format!("The {} of `on_{occasion}` failed: {}", action.operator, failure.message));
         }
     }
     Ok(())
 }
 
-async fn alert(job: &Arc<Job>, task: &Task, action: &Action) -> Result<(), Halt> {
+async fn alert(job: &Arc<Job>, task: &Task, reaction: &Reaction, action: &Action) -> Result<(), Halt> {
     let operator = operators::declaration(&action.operator)?;
     let mut context = task.context();
-    context.log_tail = Some(log_tail(task).await?);
+    context.log_tail = Some(operators::log_tail(task, reaction.task.as_ref()).await);
     let arguments = rendering::arguments(job, task, context, operator, action.arguments.clone()).await?;
     operators::run(task, &action.operator, &arguments, None).await.map(drop)
-}
-
-/// Empty when the alert is about a run.
-async fn log_tail(task: &Task) -> CallResult<String> {
-    let (calls, Attempt { run, task_id, map_index, try_number, .. }) = (task.host.calls(), &*task.attempt);
-    let instance = InstanceKey { run: run.key, task_id: task_id.clone(), map_index: *map_index };
-    patiently(|| calls.log_tail(instance.clone(), *try_number, LOG_LINES_IN_ALERT)).await
 }

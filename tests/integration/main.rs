@@ -12,6 +12,7 @@ mod python;
 mod rules;
 mod runs;
 mod sensors;
+mod services;
 mod support;
 mod task_processes;
 mod template;

@@ -49,7 +49,8 @@ def _syntax_of(task: BaseOperator, field: str, value: Any) -> str:
     """The language of a field: declared for built-in operators, and told from its name or renderer for others."""
     declared = getattr(task, "declaration", {}).get("templated", {})
     if field in declared:
-        return str(declared[field])
+        # What is already a list or mapping is never read as YAML or JSON.
+        return "text" if declared[field] == "manifest" and not isinstance(value, str) else str(declared[field])
     syntax = _SYNTAX_BY_RENDERER.get(task.template_fields_renderers.get(field, "")) or _SYNTAX_BY_NAME.get(field)
     # A command that is a list reaches its program without a shell.
     return "text" if not syntax or syntax == "shell" and isinstance(value, list | tuple) else syntax
@@ -121,6 +122,12 @@ class Renderer:
         segments = templates.render_segments(self._environment, text, self._context, is_file)
         if all("author" in segment for segment in segments):
             return "".join(segment["author"] for segment in segments)
+        if syntax == "sql" and getattr(self._task, "parameters", None):
+            # With parameters, a percent sign would begin a placeholder.
+            segments = [
+                {kind: part if kind == "author" else part.replace("%", "%%") for kind, part in segment.items()}
+                for segment in segments
+            ]
         return self._quoted({"segments": segments}, syntax)
 
     def _quoted(self, text: dict[str, Any], syntax: str) -> str:

@@ -1,20 +1,28 @@
 //! The arguments of the built-in operators. Each struct is the one source of its checks, schema and reference page.
 
+mod aws;
 mod basic;
 mod branch;
 mod calendar;
 mod cross;
+mod http;
+mod messages;
 mod sensors;
+mod sql;
 
 use std::sync::LazyLock;
 
+pub use self::http::*;
+pub use aws::*;
 pub use basic::*;
 pub use branch::*;
 pub use calendar::*;
 pub use cross::*;
+pub use messages::*;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 pub use sensors::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+pub use sql::*;
 
 use super::Object;
 
@@ -34,6 +42,21 @@ static CATALOG: LazyLock<Vec<Operator>> = LazyLock::new(|| {
         Operator::of::<TimeSensor>(),
         Operator::of::<TimeDeltaSensor>(),
         Operator::of::<DayOfWeekSensor>(),
+        Operator::of::<Http>(),
+        Operator::of::<HttpSensor>(),
+        Operator::of::<SqlExecuteQuery>(),
+        Operator::of::<Postgres>(),
+        Operator::of::<MySql>(),
+        Operator::of::<SqlSensor>(),
+        Operator::of::<Email>(),
+        Operator::of::<SlackApiPost>(),
+        Operator::of::<SlackWebhook>(),
+        Operator::of::<S3KeySensor>(),
+        Operator::of::<S3CopyObject>(),
+        Operator::of::<EmrAddSteps>(),
+        Operator::of::<EmrStepSensor>(),
+        Operator::of::<HivePartitionSensor>(),
+        Operator::of::<NamedHivePartitionSensor>(),
     ]
 });
 
@@ -53,8 +76,18 @@ pub enum Syntax {
     Text,
     Shell,
     Sql,
-    /// YAML or JSON.
+    /// YAML or JSON, where the whole field is text. The strings inside a list or mapping are plain text.
     Manifest,
+    Html,
+    /// Slack's markup.
+    Slack,
+}
+
+impl Syntax {
+    /// That of the strings inside a field that is a list or mapping.
+    pub fn inside(self) -> Self {
+        if self == Self::Manifest { Self::Text } else { self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -81,7 +81,7 @@ fn find(name: &str) -> Option<Filter> {
         "wordwrap" => wordwrap,
         "indent" => indent,
         "truncate" => shorten,
-        "escape" | "e" | "forceescape" => |value, args| args.none(value.to_text()?.map(escape_html)?),
+        "escape" | "e" | "forceescape" => |value, args| args.none(value.to_text()?.map(crate::template::escape_html)?),
         "urlencode" => |value, args| args.none(urlencode(value)?),
         "tojson" => tojson,
         "wordcount" => |value, args| {
@@ -113,10 +113,6 @@ pub fn as_method(name: &str, value: &Value, args: Args) -> Outcome<Value> {
 
 fn dated(value: &Value, args: Args, print: fn(&Moment) -> String) -> Outcome<Value> {
     args.none(value.given().map(Value::moment).transpose()?.as_ref().map(print))
-}
-
-fn escape_html(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('\'', "&#39;").replace('"', "&#34;")
 }
 
 fn urlencode(value: &Value) -> Outcome<Text> {

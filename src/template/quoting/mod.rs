@@ -1,9 +1,11 @@
 //! Joins the author's text and the caller's so that the caller's stays text.
 
 mod manifest;
+mod markup;
 mod shell;
 mod sql;
 
+pub use markup::{escape_for_slack, escape_html};
 use serde::{Deserialize, Serialize};
 
 use crate::model::operators::Syntax;
@@ -53,6 +55,8 @@ pub fn quote(segments: &[Segment], syntax: Syntax, dialect: Dialect) -> Result<S
     }
     let quoted = match syntax {
         Syntax::Manifest => manifest::quote(segments),
+        Syntax::Html => Ok(markup::quote(segments, escape_html)),
+        Syntax::Slack => Ok(markup::quote(segments, escape_for_slack)),
         Syntax::Sql => sql::quote(segments, dialect),
         _ => shell::quote(segments),
     };

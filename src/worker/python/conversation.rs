@@ -197,6 +197,7 @@ impl<'a> Conversation<'a> {
                 json!({"value": done.value, "skip": done.skip})
             }
             Call::Poke(order) => operators::poke(self.task()?, &order.operator, &order.arguments).await?.into(),
+            Call::Observe(order) => operators::observe(self.task()?, &order.operator, &order.arguments).await?,
             Call::Defer(subject) => {
                 if self.may_be_kept() {
                     job.wait(Wait { hold: Hold::Nothing, shown_as: TaskState::Deferred, subject });

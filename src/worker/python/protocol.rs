@@ -122,6 +122,7 @@ pub enum Call {
     Branch(Vec<String>),
     Run(Order),
     Poke(Order),
+    Observe(Order),
     /// The process goes on to wait for this, and needs no slot.
     Defer(String),
     Environment(Wish),

@@ -1,6 +1,7 @@
 //! Real parts for the tests: Postgres, `dagwind` processes, and a client.
 
 mod client;
+pub mod outside;
 mod postgres;
 mod server;
 

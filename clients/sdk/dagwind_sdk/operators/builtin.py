@@ -41,6 +41,10 @@ def plain(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, bytes):
+        return value.decode()
+    if type(value).__name__ in ("Decimal", "UUID"):
+        return str(value)
     raise TypeError(f"a built-in operator cannot take {value!r}")
 
 
@@ -50,12 +54,15 @@ class BuiltinOperator(BaseOperator):
     declaration: ClassVar[dict[str, Any]]
     #: Its arguments that are functions. With one of them set, the task needs Python.
     function_arguments: ClassVar[tuple[str, ...]] = ()
+    #: Its arguments that only tune the Python libraries of Airflow's class.
+    ignored_arguments: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, **arguments: Any) -> None:
         fields = self.declaration["fields"]
         for former, name in _FORMER_NAMES.items():
             if former in arguments and former not in fields and name in fields:
                 arguments[name] = arguments.pop(former)
+        arguments = {name: value for name, value in arguments.items() if name not in self.ignored_arguments}
         defaults = defaults_for(arguments)
         given = {
             name: arguments.pop(name) if name in arguments else defaults[name]
@@ -70,7 +77,7 @@ class BuiltinOperator(BaseOperator):
 
     @classmethod
     def argument_names(cls) -> set[str]:
-        return super().argument_names() | {*cls.declaration["fields"], *cls.function_arguments}
+        return super().argument_names() | {*cls.declaration["fields"], *cls.function_arguments, *cls.ignored_arguments}
 
     @classmethod
     def own_arguments(cls, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -182,7 +189,9 @@ def builtin_class(name: str) -> type[BuiltinOperator]:
     if name != declaration["name"]:
         waits_deferred = {"deferrable": True} if name.endswith("Async") else {}
         return type(name, (builtin_class(declaration["name"]),), {"builtin_name": name, **waits_deferred})
-    base = _WITH_FUNCTIONS.get(name, BuiltinSensor if declaration["kind"] == "sensor" else BuiltinOperator)
+    from .services import BASES
+
+    base = (_WITH_FUNCTIONS | BASES).get(name, BuiltinSensor if declaration["kind"] == "sensor" else BuiltinOperator)
     namespace = {field: about["default"] for field, about in declaration["fields"].items()}
     namespace |= {"builtin_name": name, "declaration": declaration}
     namespace |= {"template_fields": tuple(declaration["templated"]), "template_ext": tuple(declaration["extensions"])}

@@ -1,0 +1,21 @@
+//! Caller text in HTML and in Slack's markup.
+
+use super::Segment;
+
+pub fn escape_for_slack(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+pub fn escape_html(text: &str) -> String {
+    escape_for_slack(text).replace('\'', "&#39;").replace('"', "&#34;")
+}
+
+/// What the author has escaped already, with `| e`, is not escaped twice.
+pub fn quote(segments: &[Segment], escape: fn(&str) -> String) -> String {
+    let restore = |text: String, entity: &&str| text.replace(&format!("&amp;{entity}"), &format!("&{entity}"));
+    let quoted = |segment: &Segment| match segment {
+        Segment::Author(text) => text.clone(),
+        caller => ["lt;", "gt;", "#39;", "#34;", "amp;"].iter().fold(escape(caller.text()), restore),
+    };
+    segments.iter().map(quoted).collect()
+}
