@@ -96,10 +96,8 @@ pub async fn read_events(clients: [Client; 2], seen: watch::Sender<Vec<i64>>) {
             while let Some(Ok(bytes)) = stream.next().await {
                 unread.push_str(&String::from_utf8_lossy(&bytes));
                 let whole: String = unread.drain(..unread.rfind("\n\n").map_or(0, |end| end + 2)).collect();
-                let ids = whole
-                    .lines()
-                    .filter_map(|line| line.strip_prefix("id:"))
-                    .map(|id| id.trim().parse::<i64>().unwrap());
+                let lines = whole.split("\n\n").filter(|frame| frame.contains("data:")).flat_map(str::lines);
+                let ids = lines.filter_map(|line| line.strip_prefix("id:")).map(|id| id.trim().parse::<i64>().unwrap());
                 seen.send_modify(|seen| seen.extend(ids));
             }
         }
