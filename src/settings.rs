@@ -93,6 +93,34 @@ pub struct ServerSettings {
     pub auth: AuthSettings,
     #[command(flatten)]
     pub tls: TlsSettings,
+    #[command(flatten)]
+    pub retention: RetentionSettings,
+}
+
+#[derive(Clone, Debug, Args)]
+#[group(id = "keeping")]
+#[command(next_help_heading = "Retention")]
+pub struct RetentionSettings {
+    /// How long finished runs and events are kept, such as `90d`. For ever, by default.
+    #[arg(long, env = "DAGWIND_RETENTION", value_parser = with_unit)]
+    pub retention: Option<Span>,
+    /// Where the logs of finished runs move to, such as `s3://bucket/logs`. By default they stay in Postgres.
+    #[cfg(feature = "aws")]
+    #[arg(long, env = "DAGWIND_LOG_ARCHIVE", value_parser = |url: &str| crate::connectors::aws::Location::new(None, url).map(|_| url.to_owned()))]
+    pub log_archive: Option<String>,
+    /// The connection with which logs are moved and read back.
+    #[cfg(feature = "aws")]
+    #[arg(long, env = "DAGWIND_LOG_ARCHIVE_CONNECTION", default_value = "aws_default")]
+    pub log_archive_connection: String,
+    /// How long after its run has ended a log moves.
+    #[cfg(feature = "aws")]
+    #[arg(long, env = "DAGWIND_LOG_ARCHIVE_AFTER", default_value = "1h")]
+    pub log_archive_after: Span,
+}
+
+/// Whoever writes `90` means days, and read as seconds it would delete nearly everything.
+fn with_unit(text: &str) -> Result<Span, String> {
+    if text.trim().parse::<f64>().is_ok() { Err(format!("give a unit, as in `{text}d`")) } else { text.parse() }
 }
 
 impl ServerSettings {

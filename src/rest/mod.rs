@@ -34,6 +34,7 @@ mod runs;
 mod tasks;
 mod tokens;
 mod triggers;
+mod upkeep;
 mod users;
 mod variables;
 mod webhooks;
@@ -89,11 +90,13 @@ fn routes(root: &mut Routes) {
         pools::routes(api);
         roles::routes(api);
         tokens::routes(api);
+        upkeep::routes(api);
         users::routes(api);
         variables::routes(api);
         webhooks::routes(api);
     }));
     root.service(tokens::post_auth_token).service(monitoring::probe_health).service(monitoring::probe_ready);
+    root.service(upkeep::get_metrics);
     root.route("/openapi.json", web::get().to(openapi::serve_document));
 }
 

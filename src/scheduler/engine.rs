@@ -249,11 +249,11 @@ impl Engine {
         if !done.is_empty() {
             self.seq = self.seq.map(|seq| seq + 1);
             self.checked_at = Instant::now();
+            self.shared.metrics.observe(&done, began.elapsed());
             let Changes { starts, touched, .. } = done;
             starts.into_iter().for_each(|(worker, lease, job)| self.send(worker, Order::Start(lease, job)));
             self.shared.signals.fire(touched.all_topics());
             self.shared.peers.ring();
-            tracing::trace!(seq = self.seq, took = ?began.elapsed(), "step");
         }
         self.send_stops();
         self.board.shed();

@@ -1,6 +1,7 @@
 //! The scheduler: one thread that owns this replica's board, and the handle through which all else reaches it.
 
 mod engine;
+mod metrics;
 mod peers;
 mod request;
 mod signals;
@@ -65,6 +66,7 @@ struct Shared {
     plans: Plans,
     signals: Arc<Signals>,
     peers: Peers,
+    metrics: metrics::Metrics,
     /// How many of this replica's own [`Scheduler::transact`] calls the engine may collide with.
     announcing: AtomicUsize,
 }
@@ -75,8 +77,8 @@ impl Scheduler {
         let (inbox, messages) = channel();
         let news = inbox.clone();
         let peers = Peers::start(url.into(), move || news.send(Message::News).is_ok())?;
-        let (plans, signals, announcing) = Default::default();
-        let scheduler = Self(Arc::new(Shared { db, inbox, plans, signals, peers, announcing }));
+        let (plans, signals, metrics, announcing) = Default::default();
+        let scheduler = Self(Arc::new(Shared { db, inbox, plans, signals, peers, metrics, announcing }));
         let engine = Engine::new(scheduler.0.clone(), url.into(), policy);
         thread::Builder::new().name("engine".into()).spawn(move || engine.run(&messages))?;
         scheduler.inspect(|_| ()).await?;
@@ -144,6 +146,11 @@ impl Scheduler {
 
     pub fn subscribe(&self, topic: Topic) -> Signal {
         self.0.signals.subscribe(topic)
+    }
+
+    pub async fn metrics(&self) -> Result<prometheus_client::registry::Registry, StoreError> {
+        let metrics = self.0.metrics.clone();
+        self.inspect(|board| metrics.with_gauges(board)).await
     }
 
     pub fn plans(&self) -> &Plans {

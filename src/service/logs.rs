@@ -21,6 +21,7 @@ use crate::{
     store::{
         StoreResult, instance_lists,
         instances::InstanceRow,
+        log_archive,
         logs::{self, Chunk, Place},
     },
 };
@@ -123,9 +124,17 @@ impl Reader {
             let read = self.service.db.run(move |conn| -> StoreResult<_> {
                 // The state comes first: a try's last output is committed together with its end.
                 let is_over = instance_lists::row_while_live(conn, &key)?.is_none_or(|row| has_ended(&row, try_number));
-                Ok((is_over, logs::read(conn, &key, try_number, place)?))
+                let chunks = logs::read(conn, &key, try_number, place)?;
+                Ok((is_over, chunks, log_archive::stretch_after(conn, &key, try_number, place)?))
             });
-            let (is_complete, chunks) = read.await?;
+            let (is_complete, chunks, archived) = read.await?;
+            let chunks = match archived {
+                #[cfg(feature = "aws")]
+                Some(stretch) => self.service.archived_chunks(stretch, place).await?,
+                #[cfg(not(feature = "aws"))]
+                Some(stretch) => return Err(Error::not_found(format!("this build cannot read {}", stretch.url))),
+                None => chunks,
+            };
             if !chunks.is_empty() {
                 return Ok(LogPiece::Text(self.position.pass(chunks)));
             }

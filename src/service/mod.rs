@@ -16,6 +16,8 @@ pub mod imports;
 mod installation;
 pub mod instances;
 mod job_calls;
+#[cfg(feature = "aws")]
+mod log_archive;
 pub mod logs;
 mod markers;
 pub mod monitoring;
@@ -23,6 +25,7 @@ pub mod pools;
 mod removal;
 pub mod rendering;
 pub mod reruns;
+pub mod retention;
 pub mod roles;
 pub mod runs;
 pub mod tokens;
@@ -88,6 +91,9 @@ impl Service {
         service.spawn(service.clone().feed_followers());
         service.spawn(service.clone().deliver_webhooks());
         service.spawn(service.clone().sweep_after_start());
+        service.spawn(service.clone().keep_retention());
+        #[cfg(feature = "aws")]
+        service.spawn(service.clone().archive_logs());
         service.start_deploying();
         Ok(service)
     }

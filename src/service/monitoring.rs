@@ -51,6 +51,15 @@ impl Service {
         !self.stopping.is_cancelled() && matches!(self.health().await, Health { database: true, scheduler: Some(_) })
     }
 
+    /// In the OpenMetrics text format. They name pools, queues and workers, and no DAG.
+    pub async fn metrics(&self, caller: &Caller) -> Result<String> {
+        caller.require(Action::Read, Resource::Pools)?;
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.scheduler.metrics().await?)
+            .map_err(super::Error::internal)?;
+        Ok(text)
+    }
+
     /// The settings that are not secret.
     pub fn configuration(&self, caller: &Caller) -> Result<&[Setting]> {
         caller.require(Action::Read, Resource::Configurations)?;

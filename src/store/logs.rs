@@ -13,12 +13,12 @@ use crate::model::ids::InstanceKey;
 const STRETCH_BYTES: i64 = 1 << 20;
 
 /// A chunk's place in its log. The default lies before the first.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, QueryableByName)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize, QueryableByName)]
 pub struct Place {
     #[diesel(sql_type = BigInt)]
-    lease: i64,
+    pub lease: i64,
     #[diesel(sql_type = Integer)]
-    sequence: i32,
+    pub sequence: i32,
 }
 
 #[derive(QueryableByName)]

@@ -19,7 +19,8 @@ use crate::model::{
 
 /// The most rows that one statement of a sweep deletes.
 const SWEEP_ROWS: usize = 5000;
-const PARTS_OF_RUNS: [&str; 5] = ["log_chunks", "xcoms", "earlier_tries", "task_instances", "dataset_deliveries"];
+const PARTS_OF_RUNS: [&str; 6] =
+    ["log_chunks", "archived_logs", "xcoms", "earlier_tries", "task_instances", "dataset_deliveries"];
 
 /// Returns the runs that were live, which boards must be told of.
 pub fn delete_runs(conn: &mut PgConnection, keys: &[RunKey]) -> StoreResult<Vec<RunKey>> {

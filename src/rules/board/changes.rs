@@ -32,6 +32,9 @@ pub struct Changes {
     pub dataset_events: Vec<DatasetEvent>,
     pub deliveries: Vec<Delivery>,
     pub starts: Vec<(WorkerId, LeaseId, Job)>,
+    /// How long each try that was started had been ready.
+    pub waits: Vec<chrono::TimeDelta>,
+    pub lost_leases: u64,
 }
 
 impl Changes {

@@ -131,6 +131,8 @@ impl Board {
             self.changes.xcoms.remove(&key);
             self.changes.stale_xcoms.insert(key);
         }
+        let ready_since = self.instance(spot).queued_at.filter(|_| is_new_try && worker.is_some());
+        self.changes.waits.extend(ready_since.map(|since| now - since));
         let lease = worker.map(|worker| Lease { id: LeaseId(self.fresh_id()), worker, stopping: false });
         let host = worker.map(|worker| &self.capacity.workers[&worker].spec);
         let (hostname, unixname) = host.map(|host| (host.hostname.clone(), host.unixname.clone())).unzip();

@@ -29,6 +29,10 @@ pub struct QueueUse {
 }
 
 impl Board {
+    pub fn capacity(&self) -> &super::Capacity {
+        &self.capacity
+    }
+
     /// Every pool that exists.
     pub fn pool_use(&self) -> BTreeMap<Name, PoolUse> {
         let admission = &self.ledger.admission;

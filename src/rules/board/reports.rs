@@ -191,6 +191,7 @@ impl Board {
     pub(super) fn recover_from_lost_workers(&mut self) {
         let lost = self.ledger.loads.iter().filter(|(worker, _)| !self.capacity.workers.contains_key(worker));
         let leases: std::collections::BTreeSet<LeaseId> = lost.flat_map(|(_, load)| &load.leases).copied().collect();
+        self.changes.lost_leases += leases.len() as u64;
         for lease in leases {
             match self.ledger.leases[&lease] {
                 Holder::Instance(spot) => self.lose(spot, "its worker was lost"),
