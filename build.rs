@@ -4,7 +4,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use protox::prost::Message;
 
-const PROTOS: [&str; 1] = ["worker.proto"];
+const PROTOS: [&str; 2] = ["dagwind.proto", "worker.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     PROTOS.iter().for_each(|file| println!("cargo::rerun-if-changed=openapi/{file}"));

@@ -1,5 +1,8 @@
 //! The gRPC services. Like the REST handlers, they only translate.
 
+mod api;
+mod gate;
+mod messages;
 pub mod remote;
 mod status;
 mod workers;
@@ -10,6 +13,7 @@ use tonic::{
     Request, Status,
     transport::{Identity, Server, ServerTlsConfig, server::TcpIncoming},
 };
+use tonic_health::ServingStatus;
 
 use crate::{
     auth::{Caller, Peer},
@@ -19,11 +23,18 @@ use crate::{
 /// The generated messages, clients and server traits.
 #[allow(clippy::all, clippy::cast_possible_truncation, clippy::unwrap_used, reason = "generated")]
 pub mod proto {
+    pub mod v1 {
+        tonic::include_proto!("dagwind.v1");
+    }
+
     pub mod worker {
         tonic::include_proto!("dagwind.worker");
     }
 }
 
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+/// What a message may have beside its largest field, whose own limit gives the better error.
+const ENVELOPE_BYTES: usize = 1 << 20;
 /// A connection that stays silent for both of these is dropped, at either end.
 const PING_EVERY: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(7);
@@ -42,8 +53,24 @@ pub async fn serve(service: Service, listener: tokio::net::TcpListener) -> anyho
     }
     let stopping = service.stopping.clone();
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    let serving =
-        server.add_service(workers::server(service)).serve_with_incoming_shutdown(incoming, stopping.cancelled());
+    let limits = service.settings.limits;
+    let largest = limits.max_bundle_bytes.max(limits.max_body_bytes).saturating_add(ENVELOPE_BYTES);
+    let api =
+        proto::v1::dagwind_server::DagwindServer::new(api::Api(service.clone())).max_decoding_message_size(largest);
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let (health, health_service) = tonic_health::server::health_reporter();
+    let router = server
+        .add_service(gate::Gate(service.clone(), api))
+        .add_service(workers::server(service))
+        .add_service(health_service)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
+    health.set_service_status("dagwind.v1.Dagwind", ServingStatus::Serving).await;
+    let serving = router.serve_with_incoming_shutdown(incoming, stopping.cancelled());
     let drained = async {
         stopping.cancelled().await;
         tokio::time::sleep(DRAIN).await;

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use serde::{Serialize, de::DeserializeOwned};
+
 use super::ids::Name;
 
 /// The most entries on a page, and how many it has unless the caller asks for fewer.
@@ -47,6 +50,26 @@ impl<T> Listed<T> {
     pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Listed<U> {
         Listed { items: self.items.into_iter().map(convert).collect(), total: self.total }
     }
+
+    /// What to ask for the next page with, unless this page has room left and so is the last.
+    pub fn next_cursor<Key, Position: Serialize>(
+        &self,
+        page: &Page<Key>,
+        position: impl FnOnce(&T) -> Position,
+    ) -> Option<String> {
+        let is_full = i64::try_from(self.items.len()) == Ok(page.limit);
+        self.items.last().filter(|_| is_full).map(|last| cursor_at(&position(last)))
+    }
+}
+
+/// The cursor of a page that ends at `position`.
+pub fn cursor_at(position: &impl Serialize) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(position).to_string())
+}
+
+pub fn position_of<T: DeserializeOwned>(cursor: &str) -> Option<T> {
+    let json = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?).ok()?;
+    serde_json::from_str(&json).ok().filter(|_| !json.contains(r"\u0000"))
 }
 
 /// A range that includes its ends, either of which may be open.

@@ -4,10 +4,7 @@ use actix_web::{get, post, web::Path};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{
-    Api, Cursor, Json, Moment, Paging, Query, Routes,
-    paths::{RunPath, next_cursor},
-};
+use super::{Api, Cursor, Json, Moment, Paging, Query, Routes, paths::RunPath};
 use crate::{
     auth::Caller,
     model::{
@@ -231,7 +228,7 @@ async fn get_dataset_events(
         ..EventFilter::default()
     };
     let listed = api.list_updates(&caller, filter, page, cursor.position()?).await?;
-    let next_cursor = next_cursor(&listed, &page, |last| last.event.id).filter(|_| page.order == EventOrder::Time);
+    let next_cursor = listed.next_cursor(&page, |last| last.event.id).filter(|_| page.order == EventOrder::Time);
     Ok(DatasetEventCollection::new(listed, next_cursor))
 }
 

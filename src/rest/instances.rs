@@ -9,7 +9,7 @@ use utoipa::{
 
 use super::{
     Api, Cursor, Json, Moment, Paging, Query, Routes,
-    paths::{RunPath, TaskPath, between, dags_in_path, next_cursor, unless_empty, unless_wildcard},
+    paths::{RunPath, TaskPath, between, dags_in_path, unless_empty, unless_wildcard},
 };
 use crate::{
     auth::Caller,
@@ -154,7 +154,7 @@ struct TaskInstanceCollection {
 impl TaskInstanceCollection {
     fn new(listed: Listed<instances::TaskInstance>, page: &Page<InstanceOrder>) -> Json<Self> {
         let next_cursor =
-            next_cursor(&listed, page, |last| last.entry.key()).filter(|_| page.order == InstanceOrder::Key);
+            listed.next_cursor(page, |last| last.entry.key()).filter(|_| page.order == InstanceOrder::Key);
         let listed = listed.map(TaskInstance::from);
         Json(Self { task_instances: listed.items, total_entries: listed.total, next_cursor })
     }

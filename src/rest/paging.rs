@@ -1,6 +1,5 @@
 //! The parameters that lists share.
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use utoipa::IntoParams;
@@ -57,18 +56,9 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    /// The `next_cursor` of a page that ends at `position`.
-    pub fn at(position: &impl Serialize) -> String {
-        BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(position).to_string())
-    }
-
     pub fn position<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        let decode = |cursor: &String| {
-            let json = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?).ok()?;
-            serde_json::from_str(&json).ok().filter(|_| !json.contains(r"\u0000"))
-        };
         let unknown = || Error::invalid("`cursor` is not a `next_cursor` of this list");
-        self.cursor.as_ref().map(|cursor| decode(cursor).ok_or_else(unknown)).transpose()
+        self.cursor.as_ref().map(|cursor| crate::model::listing::position_of(cursor).ok_or_else(unknown)).transpose()
     }
 }
 

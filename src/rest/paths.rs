@@ -78,13 +78,3 @@ pub(super) fn unless_empty<T>(values: impl Into<Option<Vec<T>>>) -> Option<Vec<T
 pub(super) fn between(from: Option<Moment>, to: Option<Moment>) -> Bounds<Timestamp> {
     Bounds { from: from.map(Into::into), to: to.map(Into::into) }
 }
-
-/// Where the page after a full one starts.
-pub(super) fn next_cursor<T, Key, Position: Serialize>(
-    listed: &Listed<T>,
-    page: &Page<Key>,
-    position: impl FnOnce(&T) -> Position,
-) -> Option<String> {
-    let is_full = i64::try_from(listed.items.len()) == Ok(page.limit);
-    listed.items.last().filter(|_| is_full).map(|last| Cursor::at(&position(last)))
-}

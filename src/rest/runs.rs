@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Api, Cursor, Fields, Json, LocalMoment, Moment, Paging, Query, Routes, Selected,
-    paths::{RunPath, between, dags_in_path, next_cursor, unless_empty},
+    paths::{RunPath, between, dags_in_path, unless_empty},
 };
 use crate::{
     auth::Caller,
@@ -170,7 +170,7 @@ async fn list(
 ) -> Result<Json<DagRunCollection>> {
     let page = paging.page(&ORDERS)?;
     let listed = api.list_runs(caller, filter, page, cursor.position()?).await?;
-    let next_cursor = next_cursor(&listed, &page, NotedRun::position).filter(|_| page.order.can_resume());
+    let next_cursor = listed.next_cursor(&page, NotedRun::position).filter(|_| page.order.can_resume());
     let dag_runs = listed.items.into_iter().map(|run| fields.select(run.into())).collect::<Result<_>>()?;
     Ok(Json(DagRunCollection { dag_runs, total_entries: listed.total, next_cursor }))
 }

@@ -7,7 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Api, Cursor, Json, Moment, Paging, Query, Routes,
-    paths::{IndexQuery, TaskPath, dags_in_path, next_cursor, unless_wildcard},
+    paths::{IndexQuery, TaskPath, dags_in_path, unless_wildcard},
 };
 use crate::{
     auth::Caller,
@@ -96,7 +96,7 @@ async fn get_xcom_entries(
     };
     let page = paging.page(&[("id", ())])?;
     let listed = api.list_xcoms(&caller, filter, page, cursor.position()?).await?;
-    let next_cursor = next_cursor(&listed, &page, |last| last.key.clone());
+    let next_cursor = listed.next_cursor(&page, |last| last.key.clone());
     let listed = listed.map(XComCollectionItem::from);
     Ok(Json(XComCollection { xcom_entries: listed.items, total_entries: listed.total, next_cursor }))
 }

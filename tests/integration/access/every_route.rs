@@ -26,6 +26,7 @@ const LEAST: &[(&str, &str, &str)] = &[
     ("/me/password", "Viewer", "Viewer"),
     ("/tokens", "Viewer", "Viewer"),
     ("/pools", "Viewer", "Op"),
+    ("/history", "Admin", "Admin"),
     ("/datasets/queuedEvent", "Viewer", "Op"),
     ("/dags/{dag_id}/datasets/queuedEvent", "Viewer", "Op"),
     ("/config", "Op", "Op"),

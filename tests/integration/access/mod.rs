@@ -3,6 +3,7 @@
 mod accounts;
 mod events;
 mod every_route;
+mod grpc;
 mod installation;
 mod logins;
 mod openapi;

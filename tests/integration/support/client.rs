@@ -10,7 +10,7 @@ use super::{PATIENCE, eventually};
 pub struct Client {
     /// Without `/api/v1`.
     pub url: String,
-    authorization: Option<String>,
+    pub authorization: Option<String>,
     http: reqwest::Client,
 }
 

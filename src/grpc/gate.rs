@@ -1,0 +1,62 @@
+//! Authentication, before a call's message is read, so that a stranger cannot make the server hold a large one.
+
+use std::{
+    convert::Infallible,
+    task::{Context, Poll},
+};
+
+use tonic::{
+    Request, Status,
+    body::Body,
+    codegen::{BoxFuture, Service as Tower, http},
+    server::NamedService,
+    transport::server::{TcpConnectInfo, TlsConnectInfo},
+};
+
+use crate::{
+    auth::{Caller, Peer},
+    service::Service,
+};
+
+#[derive(Clone)]
+pub(super) struct Gate<Inner>(pub Service, pub Inner);
+
+impl<Inner: NamedService> NamedService for Gate<Inner> {
+    const NAME: &'static str = Inner::NAME;
+}
+
+impl<Inner> Tower<http::Request<Body>> for Gate<Inner>
+where
+    Inner: Tower<http::Request<Body>, Response = http::Response<Body>, Error = Infallible, Future: Send>,
+    Inner: Clone + Send + 'static,
+{
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<Self::Response, Infallible>;
+
+    /// Generated services are always ready.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let (Self(service, mut inner), (mut head, body)) = (self.clone(), request.into_parts());
+        Box::pin(async move {
+            let secured = || head.extensions.get::<TlsConnectInfo<TcpConnectInfo>>().map(TlsConnectInfo::get_ref);
+            let address =
+                head.extensions.get::<TcpConnectInfo>().or_else(secured).and_then(TcpConnectInfo::remote_addr);
+            let credentials = head.headers.get("authorization").and_then(|value| value.to_str().ok());
+            match service.authenticate(credentials, &Peer::default().at(address)).await {
+                Ok(caller) => head.extensions.insert(caller),
+                Err(error) => return Ok(Status::from(error).into_http()),
+            };
+            inner.call(http::Request::from_parts(head, body)).await
+        })
+    }
+}
+
+/// Who sent a request that has passed the gate, and its message.
+pub(super) fn open<T>(request: Request<T>) -> (Caller, T) {
+    let (_, mut extensions, message) = request.into_parts();
+    (extensions.remove().expect("every service but health and reflection is behind the gate"), message)
+}
