@@ -128,9 +128,11 @@ fn as_json(log: LogStream) -> HttpResponse {
             let quoted = Bytes::from(json!(text).to_string());
             quoted.slice(1..quoted.len() - 1)
         }
-        LogPiece::End { position, is_complete } => {
-            format!(r#"","continuation_token":"{}","end_of_log":{is_complete}}}"#, Cursor::at(&position)).into()
-        }
+        LogPiece::End { position, is_complete } => format!(
+            r#"","continuation_token":"{}","end_of_log":{is_complete}}}"#,
+            crate::model::listing::cursor_at(&position)
+        )
+        .into(),
     });
     let opening = stream::once(ready(Ok(Bytes::from_static(br#"{"content":""#))));
     HttpResponse::Ok().insert_header(ContentType::json()).streaming(opening.chain(parts))

@@ -1,13 +1,13 @@
 //! The parts of a path that name a run or a task instance, and what the lists under them share.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::{Cursor, Moment};
+use super::Moment;
 use crate::{
     model::{
         ids::UNMAPPED,
-        listing::{Bounds, DagScope, Listed, Page},
+        listing::{Bounds, DagScope},
         time::Timestamp,
     },
     service::{instances::InstanceName, runs::RunName},
