@@ -11,8 +11,8 @@ use crate::{
         diagram::{Bar, Diagram, mermaid_timeline},
         state::TaskState,
     },
-    scheduler::now,
     service::Result,
+    service::now,
 };
 
 pub(super) fn routes(routes: &mut Routes) {

@@ -43,7 +43,7 @@ async fn get_rendered_task(
 ) -> Result<Json<RenderedTask>> {
     let run = match (query.dag_run_id, query.logical_date) {
         (Some(run_id), None) => RenderFor::Run(run_id),
-        (None, date) => RenderFor::Date(date.map_or_else(crate::scheduler::now, Into::into)),
+        (None, date) => RenderFor::Date(date.map_or_else(crate::service::now, Into::into)),
         (Some(_), Some(_)) => return Err(Error::invalid("give only one of `dag_run_id` and `logical_date`")),
     };
     let (dag_id, task_id) = path.into_inner();

@@ -14,7 +14,7 @@ const MAY_USE: [(&str, &[&str]); 17] = [
     ("connectors", &[]),
     ("template", &["rules", "coordinator"]),
     ("document", &["rules", "template"]),
-    ("bundle", &["document"]),
+    ("bundle", &["document", "rules"]),
     ("auth", &[]),
     ("settings", &["auth", "connectors"]),
     ("store", &["rules"]),
