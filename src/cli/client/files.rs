@@ -113,6 +113,10 @@ pub fn read_text(path: &Path) -> Result<String> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
+pub fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 fn parse(text: &str, format: FileFormat, prefix: Option<&str>) -> Result<Vec<(String, Value)>> {
     ensure!(!text.trim().is_empty(), "it is empty");
     match format {
@@ -130,6 +134,7 @@ fn parse(text: &str, format: FileFormat, prefix: Option<&str>) -> Result<Vec<(St
             })
         }
         FileFormat::Env => {
+            let text = with_line_feeds(text);
             let lines =
                 text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
             lines.map(|(line, number)| env_entry(line, prefix).with_context(|| format!("line {number}"))).collect()
@@ -140,7 +145,6 @@ fn parse(text: &str, format: FileFormat, prefix: Option<&str>) -> Result<Vec<(St
 fn env_entry(line: &str, prefix: Option<&str>) -> Result<(String, Value)> {
     let (name, value) = line.split_once('=').context("it is not NAME=VALUE")?;
     let (name, value) = (name.strip_prefix("export ").unwrap_or(name).trim(), value.trim());
-    ensure!(!value.contains('\r'), "it holds a carriage return; end lines with LF or CRLF");
     let value = match value.chars().next() {
         Some(quote @ ('"' | '\'')) => {
             let inside = value[1..].strip_suffix(quote).context("the value's closing quote does not end the line")?;

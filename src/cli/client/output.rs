@@ -7,10 +7,13 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
-use comfy_table::{Attribute, Cell, Color, ContentArrangement, Table, presets};
+use comfy_table::{Attribute, Cell, Color, ColumnConstraint, ContentArrangement, Table, presets};
 use serde_json::Value;
 
-use crate::model::Object;
+use crate::model::{
+    Object,
+    time::{Timestamp, isoformat},
+};
 
 /// Whoever read the output has left, as `head` does.
 #[derive(Debug, thiserror::Error)]
@@ -78,12 +81,24 @@ impl Format {
         }
         let cell = |text: &String| match colour(text).filter(|_| is_styled) {
             Some(colour) => Cell::new(text).fg(Color::AnsiValue(colour)),
-            None => Cell::new(clean(text).replace('\t', " ")),
+            None => Cell::new(brief_date(text).unwrap_or_else(|| clean(text).replace('\t', " "))),
         };
         table.add_rows(rows.iter().map(|row| row.iter().map(cell).collect::<Vec<_>>()));
         table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 1)));
+        // What people copy into the next command stays on one line.
+        for (column, heading) in table.column_iter_mut().zip(headings.unwrap_or_default()) {
+            if heading.ends_with("_id") || ["state", "task", "reason"].contains(&heading) {
+                column.set_constraint(ColumnConstraint::ContentWidth);
+            }
+        }
         write(&(table.trim_fmt() + "\n"))
     }
+}
+
+/// A date of the API's, to the second.
+fn brief_date(text: &str) -> Option<String> {
+    let date = text.parse::<Timestamp>().ok().filter(|date| isoformat(date) == text)?;
+    Some(date.format("%F %TZ").to_string())
 }
 
 fn heading_and_field(column: &str) -> (&str, &str) {

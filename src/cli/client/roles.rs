@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
+use indexmap::IndexMap;
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -78,7 +79,7 @@ impl Command {
 
 /// A row for each resource that a role has rights on.
 fn by_resource(role: &Value) -> Vec<Value> {
-    let mut actions: indexmap::IndexMap<&Value, Vec<&Value>> = indexmap::IndexMap::new();
+    let mut actions: IndexMap<&Value, Vec<&Value>> = IndexMap::new();
     for right in items(&role["actions"]) {
         actions.entry(&right["resource"]["name"]).or_default().push(&right["action"]["name"]);
     }

@@ -49,7 +49,7 @@ async fn variables_come_back_exactly_from_each_format() {
 #[tokio::test]
 async fn files_are_read_as_people_save_them_and_lists_have_every_page() {
     let server = Server::start().await;
-    save(&server, ".env", "\u{feff}# note\r\n\r\nexport AIRFLOW_VAR_CITY = \"서울\"\r\nurl='a=b #c'\r\n");
+    save(&server, ".env", "\u{feff}# note\r\rexport AIRFLOW_VAR_CITY = \"서울\"\r\nurl='a=b #c'\r\n");
     save(&server, "more.YML", "\u{feff}zip: 01234\r\nanswer: no\r\nday: 2027-01-31\r\n");
     cli(&server, "variables import .env").ok();
     cli(&server, "variables import more.YML").ok();

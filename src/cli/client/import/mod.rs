@@ -78,7 +78,7 @@ const DIFFERS: &str = "kept as it is here; --overwrite replaces it";
 
 impl Import {
     pub fn run(self, options: &Options) -> Result<()> {
-        let settings = self.config.as_deref().map(settings::translate).transpose()?;
+        let settings = self.config.as_deref().map(settings::translate).transpose()?.unwrap_or_default();
         let mut report = Report::default();
         if self.airflow_url.is_some() || self.connections.is_some() {
             let (here, there) = (&options.api()?, self.airflow(options)?);
@@ -98,7 +98,7 @@ impl Import {
                 self.move_dags(here, there, &dags, &mut report)?;
             }
         }
-        settings::print(&report.rows, settings.as_deref(), options.output)?;
+        settings::print(&report.rows, &settings, options.output)?;
         if self.dry_run {
             note("This was a dry run: nothing was changed.");
         }

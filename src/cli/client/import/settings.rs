@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cli::client::{
-        files::read_text,
+        files::{read_text, with_line_feeds},
         output::{self, Format, note},
     },
     model::Object,
@@ -51,7 +51,7 @@ const UNMATCHED: [(&str, &str, &str, &str); 6] = [
 /// Variables and their values, which need no quotes in a shell.
 pub fn translate(file: &Path) -> Result<Vec<(&'static str, String)>> {
     let (mut config, name) = (Ini::new(), file.display());
-    config.read(read_text(file)?).map_err(|error| anyhow!("{name}: {error}"))?;
+    config.read(with_line_feeds(&read_text(file)?)).map_err(|error| anyhow!("{name}: {error}"))?;
     let has_section = |section: &String| ["core", "scheduler"].contains(&section.as_str());
     ensure!(config.sections().iter().any(has_section), "{name} has no [core] section, so it is no airflow.cfg");
     let mut settings = Vec::new();
@@ -99,8 +99,7 @@ impl Kind {
 }
 
 /// Prints what an import did, and then the settings as lines of an environment file.
-pub fn print(steps: &[Value], settings: Option<&[(&str, String)]>, out: Format) -> Result<()> {
-    let settings = settings.unwrap_or_default();
+pub fn print(steps: &[Value], settings: &[(&str, String)], out: Format) -> Result<()> {
     if out.is_data() {
         let settings: Object = settings.iter().map(|(name, value)| ((*name).into(), value.as_str().into())).collect();
         return out.record(&json!({"steps": steps, "settings": settings}));
