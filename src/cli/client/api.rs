@@ -211,10 +211,13 @@ impl Api {
         }
         let location = response.headers().get(header::LOCATION).and_then(|to| to.to_str().ok()).map(String::from);
         let problem: Value = self.runtime.block_on(response.json()).unwrap_or_default();
+        // Airflow answers a wrong password with a bare 403.
+        let is_unknown =
+            status == StatusCode::UNAUTHORIZED || (status == StatusCode::FORBIDDEN && problem["detail"].is_null());
         let message = match (problem["detail"].as_str().or(problem["title"].as_str()), location) {
             (_, Some(location)) => format!("{url} redirects to {location}; set {setting} to the server's own address"),
             (None, None) => format!("{url} answered {status}; check {setting}"),
-            (Some(detail), None) if status == StatusCode::UNAUTHORIZED => {
+            (Some(detail), None) if is_unknown => {
                 let prefix = setting.trim_end_matches("URL");
                 format!(
                     "{url} refused the credentials ({detail}); set {prefix}TOKEN, or {prefix}USER and {prefix}PASSWORD"

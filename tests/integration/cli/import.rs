@@ -75,7 +75,9 @@ async fn history_comes_before_unpausing_and_a_repeat_changes_nothing() {
     let before = changes().await;
     assert_eq!(outcome(&import("").json(), "daily"), "same");
     assert_eq!(changes().await, before);
-    import(" --overwrite").ok();
+    cli(&there, "dags pause daily").ok();
+    assert!(outcome(&import("").json(), "daily").contains("stays active"));
+    assert_eq!(outcome(&import(" --overwrite").json(), "daily"), "pause");
     assert_eq!(cli(&here, "variables get b").ok(), "theirs\n");
 }
 

@@ -28,6 +28,8 @@ pub struct Missing<'a> {
     /// Oldest first, so that a copy that is cut short leaves no gap behind the schedule.
     ended: Vec<Value>,
     pub unfinished: usize,
+    /// Whether some of Airflow's runs are here already.
+    pub was_begun: bool,
 }
 
 impl<'a> Missing<'a> {
@@ -37,10 +39,11 @@ impl<'a> Missing<'a> {
         let ours = here.all(&format!("{list}&fields=dag_run_id,logical_date"), "dag_runs")?;
         let (ids, dates): (HashSet<_>, HashSet<_>) = ours.iter().map(|run| (&run["dag_run_id"], date(run))).unzip();
         let theirs = there.all(&list, "dag_runs").context("reading from Airflow")?;
+        let was_begun = theirs.iter().any(|run| ids.contains(&run["dag_run_id"]));
         let new = theirs.into_iter().filter(|run| !ids.contains(&run["dag_run_id"]) && !dates.contains(&date(run)));
         let (mut ended, unfinished): (Vec<_>, Vec<_>) = new.partition(has_ended);
         ended.sort_by_cached_key(date);
-        Ok(Self { dag_id, ended, unfinished: unfinished.len() })
+        Ok(Self { dag_id, ended, unfinished: unfinished.len(), was_begun })
     }
 
     pub fn summary(&self) -> Vec<String> {

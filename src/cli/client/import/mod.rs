@@ -45,7 +45,7 @@ pub struct Import {
     /// Only these DAGs, separated by commas.
     #[arg(short, long, value_delimiter = ',')]
     dag_id: Vec<String>,
-    /// Replace the pools, Variables and connections that exist here.
+    /// Replace the pools, Variables and connections that exist here, and pause DAGs that were imported before.
     #[arg(long)]
     overwrite: bool,
     /// Neither pause nor unpause any DAG.
@@ -195,10 +195,14 @@ impl Import {
     fn move_dag(&self, here: &Api, there: &Api, dag: &Value, is_paused: bool, may_unpause: bool) -> Result<String> {
         let (dag_id, mut steps) = (text(&dag["dag_id"]), Vec::new());
         let switches = !self.keep_paused_state && is_paused != (dag["is_paused"] == true);
-        if switches && !is_paused {
-            steps.push(self.act("pause", &|| dags::set_paused(here, dag_id, true))?);
-        }
         let history = history::Missing::find(here, there, dag_id)?;
+        if switches && !is_paused {
+            // Paused there and active here is also how a DAG looks once it has moved.
+            steps.push(match history.was_begun && !self.overwrite {
+                true => "stays active; --overwrite pauses it".into(),
+                false => self.act("pause", &|| dags::set_paused(here, dag_id, true))?,
+            });
+        }
         if !self.dry_run {
             history.copy(here, there, !self.no_task_instances)?;
         }
