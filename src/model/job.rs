@@ -128,6 +128,8 @@ pub struct Reads {
     pub connections: Vec<String>,
     /// Files outside the bundle, the network, other programs.
     pub outside: bool,
+    /// Environment variables, which differ between workers but stay the same on each, so they make no file volatile.
+    pub environment: bool,
     /// The other files of the bundle that it imported, opened or looked for, and the folders that it listed.
     pub files: Vec<String>,
 }

@@ -132,6 +132,30 @@ async fn what_a_file_reads_never_freezes() {
 }
 
 #[tokio::test]
+async fn a_file_that_reads_the_environment_is_run_once_on_each_worker() {
+    let server = Server::with(&[("STAGE", "parser"), ("DAGWIND_QUEUES", "default")]).await;
+    let token = server.worker_token().await;
+    let _worker = server.worker("far", &[("DAGWIND_QUEUES", "far"), ("STAGE", "worker"), ("DAGWIND_TOKEN", &token)]);
+    let body = "
+        from airflow.sensors.filesystem import FileSensor
+        stage, importer = os.environ['STAGE'], os.getpid()
+        def note_pid(context):
+            Path('$SCRATCH/pid').write_text(str(os.getpid()))
+        FileSensor(task_id='wait', filepath=f'$SCRATCH/{stage}', poke_interval=0.05, queue='far', pre_execute=note_pid)
+        for task_id in 'ab':
+            BashOperator(task_id=task_id, bash_command=f'echo {stage} {importer}', queue='far')";
+    server.deploy_python("d", &file("d", body)).await;
+    let run = server.trigger("d", json!({})).await;
+    let said = returned(&server, &run, "a").await;
+    assert!(said.as_str().unwrap().starts_with("worker "), "{said}");
+    assert_eq!(returned(&server, &run, "b").await, said);
+    let pid = written(&server, "pid").await.parse().unwrap();
+    eventually("the process to leave the wait to the worker", async || (!is_alive(pid)).then_some(())).await;
+    fs::write(server.scratch().join("worker"), "").unwrap();
+    assert_eq!(server.ended(&run).await, "success");
+}
+
+#[tokio::test]
 async fn a_stopped_task_cleans_up_and_may_still_call() {
     let server = Server::start().await;
     let body = "
@@ -247,4 +271,22 @@ async fn requirements_become_an_environment_without_airflow() {
     let run = start(&server, body, json!({})).await;
     assert_eq!(returned(&server, &run, "installed").await, json!(["tomli_w"]));
     assert_eq!(returned(&server, &run, "apart").await, json!([10, true, false]));
+}
+
+#[tokio::test]
+async fn a_connection_is_tested_by_the_provider_in_a_bundles_environment() {
+    let mut server = Server::with(&[("DAGWIND_TEST_CONNECTIONS", "true")]).await;
+    server.settings.remove("DAGWIND_PYTHON");
+    server.write("requirements.txt", "apache-airflow-providers-sqlite\n");
+    server.restart().await;
+    let body = "
+        from airflow.providers.sqlite.hooks.sqlite import SqliteHook
+        task(lambda: SqliteHook('local').get_first('select 7')[0], task_id='ask')()";
+    let connection = json!({"connection_id": "local", "conn_type": "sqlite", "host": server.scratch().join("db")});
+    server.post("/connections", connection.clone()).await.ok();
+    let run = start(&server, body, json!({})).await;
+    assert_eq!(returned(&server, &run, "ask").await, 7);
+    assert_eq!(server.post("/connections/test", connection).await.ok()["status"], true);
+    let unknown = server.post("/connections/test", json!({"connection_id": "x", "conn_type": "unheard_of"})).await.ok();
+    assert!(unknown["message"].as_str().unwrap().contains("requirements.txt"), "{unknown}");
 }

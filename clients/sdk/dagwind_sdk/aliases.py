@@ -158,6 +158,37 @@ ALIASES: list[tuple[str, str, str]] = [
     ("functools", "cache cached_property", "compat.functools"),
     ("tempfile", "TemporaryDirectory", "utils.file"),
     ("typing", "Literal Protocol TypedDict runtime_checkable", "typing_compat"),
+    # Names that files import for their annotations.
+    ("collections.abc", "DagStateChangeCallback=Callable", "models.dag"),
+    ("collections.abc", "LazyXComAccess=Sequence", "models.xcom"),
+    # What provider packages are written with.
+    ("typing", "ParamSpec TypeGuard", "typing_compat"),
+    ("getpass", "getuser", "utils.platform"),
+    ("yaml", "*", "utils.yaml"),
+    (".context", "context_merge", "utils.context sdk.definitions.context"),
+    (".operators.decorated", "DecoratedOperator get_unique_task_id", "decorators.base sdk.bases.decorator"),
+    (".providers.discovery", "ProvidersManager", "providers_manager"),
+    (".providers.scripts", "_SERIALIZERS", "~operators.python"),
+    (".providers.scripts", "prepare_virtualenv write_python_script", "~utils.python_virtualenv"),
+    (".providers.tools", "build_mime_message", "utils.email"),
+    (".providers.tools", "convert_camel_to_snake validate_key", "utils.helpers"),
+    (".providers.tools", "execute_in_subprocess patch_environ", "utils.process_utils"),
+    (".providers.tools", "get_random_string to_boolean", "utils.strings"),
+    (".providers.tools", "iter_namespace qualname", "utils.module_loading"),
+    (".providers.tools", "md5", "utils.hashlib_wrapper"),
+    (".triggers", "StartTriggerArgs", "triggers.base"),
+    (".xcom", "MAX_XCOM_SIZE", "models.xcom"),
+]
+
+#: Names in `providers.internals`, and their paths. Where `UNSUPPORTED` covers one, only provider packages get it.
+ONLY_FOR_PROVIDERS: list[tuple[str, str]] = [
+    ("XCom", "models models.xcom"),
+    ("NEW_SESSION provide_session", "utils.session"),
+    ("DatasetDetails", "auth.managers.models.resource_details"),
+    ("expand_alias_to_datasets", "datasets"),
+    ("pod_mutation_hook", "settings"),
+    ("Stats", "stats"),
+    ("HookLineage NoOpCollector get_hook_lineage_collector=NoOpCollector", "lineage.hook"),
 ]
 
 _ORM = "dagwind has no ORM, and tasks cannot reach its database; use the REST API, DagRun.find or ti.xcom_pull"
@@ -183,6 +214,11 @@ UNSUPPORTED: dict[str, str] = {
     **dict.fromkeys(("www", "www_rbac", "auth", "security", "api_fastapi"), _UI),
     **dict.fromkeys(("timetables.base.DagRunInfo", "timetables.base.TimeRestriction"), _TIMETABLE),
     "listeners": "dagwind calls no listeners; follow GET /api/v1/events, or add a webhook",
+    "secrets": "dagwind has no secrets backends; keep Variables and connections in it, or call the store's own hook",
+    "lineage": "dagwind collects no lineage; declare `inlets` and `outlets`, and read GET /api/v1/datasets",
+    "stats": "tasks cannot add to dagwind's metrics; use a StatsD or Prometheus client",
+    "settings.pod_mutation_hook": "dagwind has no cluster policies; put it in the pod template",
+    "datasets.expand_alias_to_datasets": _ORM,
     "executors": "dagwind has no executors; choose a worker with `queue`",
     **dict.fromkeys(("io", "sdk.ObjectStoragePath"), "dagwind has no object storage paths; use fsspec or a hook"),
 }

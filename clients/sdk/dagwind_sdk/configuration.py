@@ -46,7 +46,14 @@ class Configuration:
         return merged
 
     def _read(self, section: str, key: str, fallback: Any, convert: Callable[[str], Any]) -> Any:
-        text = (self.getsection(section) or {}).get(key.lower())
+        # Asked for by name, so that a parse notes the read even where the variable is not set.
+        text = os.environ.get(f"AIRFLOW__{section}__{key}".upper())
+        if text is None:
+            text = (self.getsection(section) or {}).get(key.lower())
+        if text is None and fallback is NOTSET:
+            from .providers.discovery import default_setting
+
+            text = default_setting(section.lower(), key.lower())
         if text is None:
             if fallback is NOTSET:
                 raise AirflowConfigException(f"dagwind has no setting [{section}] {key}; pass `fallback`")
@@ -72,6 +79,11 @@ class Configuration:
 
     def getjson(self, section: str, key: str, fallback: Any = None, **_: Any) -> Any:
         return self._read(section, key, fallback, json.loads)
+
+    def getimport(self, section: str, key: str, fallback: Any = NOTSET, **_: Any) -> Any:
+        from .helpers import import_string
+
+        return self._read(section, key, fallback, lambda path: import_string(path) if path else None)
 
     def getlist(self, section: str, key: str, delimiter: str = ",", fallback: Any = NOTSET, **_: Any) -> Any:
         return self._read(section, key, fallback, lambda text: [item.strip() for item in text.split(delimiter)])
@@ -107,7 +119,8 @@ conf = Configuration()
 
 
 def get_airflow_home() -> str:
-    return os.environ["AIRFLOW_HOME"]
+    """Loading a DAG file sets it. Testing a connection loads none."""
+    return os.environ.get("AIRFLOW_HOME") or os.path.expanduser("~/airflow")
 
 
 def _dags_folder() -> str:

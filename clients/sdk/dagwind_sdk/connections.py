@@ -109,7 +109,7 @@ class Connection(LoggingMixin):
         return uri
 
     def get_hook(self, *, hook_params: dict[str, Any] | None = None) -> Any:
-        from .providers import hook_class
+        from .providers.discovery import hook_class
 
         hook = hook_class(self.conn_type)
         return hook(**{hook.conn_name_attr: self.conn_id}, **(hook_params or {}))

@@ -139,6 +139,10 @@ def get_current_context() -> Context:
     return current
 
 
+def context_merge(context: MutableMapping[str, Any], *args: Any, **kwargs: Any) -> None:
+    context.update(*args, **kwargs)
+
+
 class ParsingContext:
     """A file is run once for all its tasks, so it is never told which DAG or task is wanted."""
 

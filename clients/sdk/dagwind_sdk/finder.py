@@ -11,9 +11,14 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from .aliases import ALIASES, UNSUPPORTED
+from .aliases import ALIASES, ONLY_FOR_PROVIDERS, UNSUPPORTED
+from .former_paths import FORMER_PATHS
 
 _PROVIDERS = "airflow.providers"
+STANDARD = f"{_PROVIDERS}.standard"
+#: The folders that hold several providers each.
+_FAMILIES = ("apache", "atlassian", "cncf", "common", "dbt", "microsoft")
+_INTERNALS = ".providers.internals"
 #: Where the plugins of Airflow 1.10 put their classes.
 _OPEN_TO_PLUGINS = ("airflow.operators", "airflow.sensors", "airflow.hooks")
 
@@ -27,8 +32,10 @@ def _paths(written: str) -> list[str]:
 @functools.cache
 def modules() -> dict[str, dict[str, tuple[str, str]]]:
     """For each module path: the names in it, and the module and name that each stands for."""
-    table: dict[str, dict[str, tuple[str, str]]] = {}
-    for source, names, written in ALIASES:
+    table: dict[str, dict[str, tuple[str, str]]] = {f"{_PROVIDERS}.{family}": {} for family in _FAMILIES}
+    former = [(f"{_PROVIDERS}.{module}", f"* {names}", paths) for module, paths, names in FORMER_PATHS]
+    internal = [(_INTERNALS, names, paths) for names, paths in ONLY_FOR_PROVIDERS]
+    for source, names, written in (*former, *internal, *ALIASES):
         offered = {name.partition("=")[0]: (source, name.rpartition("=")[2]) for name in names.split()}
         for path in _paths(written):
             table.setdefault(path, {}).update(offered)
@@ -38,8 +45,48 @@ def modules() -> dict[str, dict[str, tuple[str, str]]]:
 
 
 def _refuse_if_unsupported(path: str) -> None:
-    if advice := UNSUPPORTED.get(path.removeprefix("airflow.")):
-        raise ImportError(f"`{path}` is not supported: {advice}", name=path)
+    above = path
+    while above:
+        if advice := UNSUPPORTED.get(above.removeprefix("airflow.")):
+            raise ImportError(f"`{path}` is not supported: {advice}", name=path)
+        above = above.rpartition(".")[0]
+
+
+def _provider_of(path: str) -> list[str]:
+    """The parts of a path that name its provider, such as `common` and `sql`; none if it is in no provider."""
+    parts = path.split(".")[2:] if path.startswith(f"{_PROVIDERS}.") else []
+    count = 2 if parts and parts[0] in _FAMILIES else 1
+    return parts[:count] if len(parts) >= count else []
+
+
+def package_of(path: str) -> str | None:
+    parts = _provider_of(path)
+    return "-".join(["apache-airflow-providers", *parts]) if parts else None
+
+
+def _folders(*parts: str) -> list[str]:
+    return [folder for entry in sys.path if os.path.isdir(folder := os.path.join(entry, *parts))]
+
+
+def is_installed(path: str) -> bool:
+    """Whether the provider that this path is in is."""
+    return bool(_folders("airflow", "providers", *_provider_of(path)))
+
+
+def _missing(path: str) -> ModuleNotFoundError:
+    package = package_of(path)
+    advice = f"add {package} to requirements.txt"
+    if is_installed(path):
+        advice = f"the installed release of {package} lacks it; pin the one that it was written for in requirements.txt"
+    return ModuleNotFoundError(f"No module named {path!r}; {advice}", name=path)
+
+
+def _asker() -> str:
+    """The module whose code asks an alias module for a name."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
 
 
 class AliasModule(ModuleType):
@@ -50,7 +97,11 @@ class AliasModule(ModuleType):
         if name.startswith("__") and name not in ("__all__", "__version__"):
             raise AttributeError(name)
         if path.startswith(_PROVIDERS):
-            return self._from_provider_path(name, asker=sys._getframe(1).f_globals.get("__name__", ""))
+            return self._from_provider_path(name, _asker())
+        if modules()[path].get(name, ("",))[0] == _INTERNALS:
+            if not _asker().startswith(_PROVIDERS):
+                _refuse_if_unsupported(f"{path}.{name}")
+            return self._aliased(name)
         for look in (self._aliased, self._submodule, self._from_plugin):
             try:
                 found = look(name)
@@ -83,7 +134,7 @@ class AliasModule(ModuleType):
 
         return contribution(self.__name__.removeprefix("airflow."), name)
 
-    def _installed(self, name: str) -> Any:
+    def installed(self, name: str) -> Any:
         """The name in the provider package's own module of this path."""
         if "_real" not in vars(self):
             parent = sys.modules[self.__name__.rpartition(".")[0]]
@@ -95,21 +146,27 @@ class AliasModule(ModuleType):
             self._real = module_from_spec(spec)
             try:
                 spec.loader.exec_module(self._real)
-            except BaseException:
+            except BaseException as error:
                 del self._real
+                if isinstance(error, AttributeError):
+                    # It would be taken to mean that there is no such name.
+                    raise ImportError(f"`{self.__name__}` cannot be loaded: {error}") from error
                 raise
         return getattr(self._real, name)
 
     def _from_provider_path(self, name: str, asker: str) -> Any:
         """Our class wins, except among a provider's own modules, which build on its own classes."""
-        is_theirs = asker.startswith(_PROVIDERS) and not self.__name__.startswith(f"{_PROVIDERS}.standard")
-        looks = (self._installed, self._aliased) if is_theirs else (self._aliased, self._installed)
+        is_theirs = asker.startswith(_PROVIDERS) and not self.__name__.startswith(STANDARD)
+        looks = (self.installed, self._aliased) if is_theirs else (self._aliased, self.installed)
         for look in (self._submodule, *looks):
             try:
                 return look(name)
             except AttributeError:
                 continue
-        raise AttributeError(f"`{self.__name__}` has no `{name}`; is its provider package installed?")
+        path = f"{self.__name__}.{name}"
+        if package_of(self.__name__) and not is_installed(path) and not path.startswith(STANDARD):
+            raise _missing(path)
+        raise AttributeError(f"`{self.__name__}` has no `{name}`")
 
 
 class AirflowFinder:
@@ -123,8 +180,7 @@ class AirflowFinder:
         if parent in _OPEN_TO_PLUGINS and isinstance(getattr(sys.modules[parent], last, None), ModuleType):
             return ModuleSpec(name, self)  # type: ignore[arg-type]
         if name.startswith(_PROVIDERS) and not PathFinder.find_spec(name, path):
-            advice = "add its `apache-airflow-providers-…` package to requirements.txt"
-            raise ModuleNotFoundError(f"No module named {name!r}; {advice}", name=name)
+            raise _missing(name)
         return None
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
@@ -133,8 +189,7 @@ class AirflowFinder:
             module: ModuleType = getattr(sys.modules[parent], last)
             return module
         if spec.name.startswith(_PROVIDERS):
-            folders = (os.path.join(entry, *spec.name.split(".")) for entry in sys.path)
-            spec.submodule_search_locations = [folder for folder in folders if os.path.isdir(folder)]
+            spec.submodule_search_locations = _folders(*spec.name.split("."))
         return AliasModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:

@@ -57,12 +57,14 @@ def _syntax_of(task: BaseOperator, field: str, value: Any) -> str:
 
 
 class Renderer:
-    def __init__(self, task: BaseOperator, context: Mapping[str, Any], environment: Any = None) -> None:
+    def __init__(
+        self, task: BaseOperator, context: Mapping[str, Any], environment: Any = None, visited: set[int] | None = None
+    ) -> None:
         self._task, self._context, self._environment = task, context, environment
         dag = task.get_dag()
         self._is_native = bool(dag and dag.render_template_as_native_obj)
         self._changed = False
-        self._visited: set[int] = set()
+        self._visited = set() if visited is None else visited
 
     def render_fields(self) -> None:
         task = self._task
@@ -102,10 +104,10 @@ class Renderer:
         for collection in (list, tuple, set):
             if isinstance(value, collection):
                 return collection(self.render(item, syntax) for item in value)
-        if not isinstance(value, type) and id(value) not in self._visited:
-            self._visited.add(id(value))
-            for field in getattr(value, "template_fields", ()):
-                setattr(value, field, self.render(getattr(value, field)))
+        if not isinstance(value, type | int | float | None):
+            visited = len(self._visited)
+            self._task._render_nested_template_fields(value, self._context, self._environment, self._visited)
+            self._changed |= len(self._visited) > visited
         return value
 
     def _render_text(self, text: str, syntax: str) -> Any:

@@ -20,6 +20,8 @@ file = ""
 #: Whose defaults apply: the release that the bundle states, else 3 once its code imports `airflow.sdk`.
 stated_major: int | None = None
 imports_airflow_3 = False
+#: Whether the file read environment variables, so that its values here may not be those that were stored.
+read_environment = False
 
 
 def has_airflow_3_defaults() -> bool:

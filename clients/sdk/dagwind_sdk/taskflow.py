@@ -16,8 +16,8 @@ from .graph.edges import Brackets, connect
 from .graph.group import TaskGroup
 from .graph.mapping import Expansion, MappedArgument
 from .graph.xcom_arg import XComArg
-from .operators.base import BaseOperator, defaults_for, group_for
-from .operators.decorated import decorated_class
+from .operators.base import BaseOperator, defaults_for
+from .operators.decorated import decorated_class, get_unique_task_id
 from .operators.mapped import MappedOperator
 from .signatures import signature
 
@@ -91,7 +91,7 @@ class Task(_Decorated):
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> XComArg:
-        kwargs = self._fixed | kwargs
+        kwargs = self._defaults(len(args)) | self._fixed | kwargs
         _check_call(self.function, args, kwargs)
         return self._output(self.operator_class(**self._arguments(), op_args=args, op_kwargs=kwargs))
 
@@ -99,11 +99,15 @@ class Task(_Decorated):
         arguments = self._arguments() | {"op_kwargs": self._fixed}
         return self._output(MappedOperator(self.operator_class, arguments, expansion, strict))
 
+    def _defaults(self, positional: int) -> dict[str, Any]:
+        """The function's other arguments that `default_args` has."""
+        defaults = defaults_for(self.kwargs)
+        return {name: defaults[name] for name in signature(self.function).names[positional:] if name in defaults}
+
     def _arguments(self) -> dict[str, Any]:
         arguments: dict[str, Any] = self.kwargs | {"python_callable": self.function}
         task_id = arguments.get("task_id") or self.function.__name__
-        group = group_for(arguments)
-        arguments["task_id"] = group.unused_label(task_id) if group else task_id
+        arguments["task_id"] = get_unique_task_id(task_id, arguments.get("dag"), arguments.get("task_group"))
         if arguments.get("multiple_outputs") is None:
             inferred = _returns_mapping(self.function)
             arguments["multiple_outputs"] = defaults_for(arguments).get("multiple_outputs", inferred)
@@ -134,13 +138,26 @@ class _TaskForms:
         *("branch", "branch_virtualenv", "branch_external_python"),
     )
 
+    _PROVIDED_BY = {
+        **dict.fromkeys(("kubernetes", "kubernetes_cmd"), "cncf-kubernetes"),
+        **{"docker": "docker", "pyspark": "apache-spark", "sftp_sensor": "sftp", "sql": "common-sql"},
+    }
+
     def __call__(self, python_callable: Function | None = None, **options: Any) -> Any:
         return self.python(python_callable, **options)
 
     def __getattr__(self, form: str) -> Any:
-        if form not in self._FORMS:
-            raise AttributeError(f"dagwind has no @task.{form}; it has {', '.join(self._FORMS)}. Use the operator")
-        return functools.partial(task_decorator_factory, decorated_operator_class=decorated_class(form))
+        if form in self._FORMS:
+            return functools.partial(task_decorator_factory, decorated_operator_class=decorated_class(form))
+        if form.startswith("_"):
+            raise AttributeError(form)
+        from .providers.discovery import task_decorator
+
+        if provided := task_decorator(form):
+            return provided
+        if provider := self._PROVIDED_BY.get(form):
+            raise AttributeError(f"@task.{form} needs apache-airflow-providers-{provider}; add it to requirements.txt")
+        raise AttributeError(f"no installed provider has @task.{form}; dagwind itself has {', '.join(self._FORMS)}")
 
     def skip_if(self, condition: Function, skip_message: str | None = None) -> Callable[[Task], Task]:
         def decorate(decorated: Task) -> Task:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from datetime import datetime, timedelta
+from types import SimpleNamespace
 from typing import Any
 
 from . import dates
@@ -19,6 +20,10 @@ class TriggerEvent:
 
     def __repr__(self) -> str:
         return f"TriggerEvent<{self.payload!r}>"
+
+
+class StartTriggerArgs(SimpleNamespace):
+    """How Airflow's triggerer could start a task without a worker. Here its `execute` runs, and defers."""
 
 
 class BaseTrigger(LoggingMixin):

@@ -10,6 +10,8 @@ from enum import Enum
 from typing import Any
 
 XCOM_RETURN_KEY = "return_value"
+#: The size, in bytes, above which some providers refuse to return a file as an XCom.
+MAX_XCOM_SIZE = 49344
 TAG = "__dagwind__"
 
 

@@ -8,8 +8,8 @@ def test_every_alias_names_something(bundle):
         for path, names in modules().items():
             module = importlib.import_module(path)
             for name, (source, _) in names.items():
-                if name != "*" and source != ".operators.builtin":
-                    getattr(module, name)
+                if name != "*" and source not in (".operators.builtin", "yaml") and "airflow." not in source:
+                    module._aliased(name)
     """)
     assert bundle.dag()["dag_id"] == "d"
 
@@ -34,7 +34,12 @@ def test_submodules_need_no_import_of_their_own(bundle):
         ("from airflow.models import DagModel", "no ORM"),
         ("from airflow.utils.session import provide_session", "no ORM"),
         ("from airflow.operators.subdag import SubDagOperator", "TaskGroup"),
-        ("from airflow.providers.nobody.hooks import Hook", "requirements.txt"),
+        ("from airflow.models import XCom", "no ORM"),
+        ("from airflow.providers.nobody.hooks import Hook", "add apache-airflow-providers-nobody to requirements.txt"),
+        ("import airflow.providers.microsoft.mssql.hooks.mssql", "add apache-airflow-providers-microsoft-mssql to"),
+        ("from airflow.providers.common.sql.operators.sql import SQLCheckOperator", "providers-common-sql to"),
+        ("from airflow.hooks.S3_hook import S3Hook", "add apache-airflow-providers-amazon to"),
+        ("task.docker(image='python')", "needs apache-airflow-providers-docker"),
     ],
 )
 def test_what_is_not_there_fails_with_its_line(bundle, line, says):
@@ -68,6 +73,7 @@ def test_local_modules_are_found_where_people_put_them(bundle):
     assert parsed["reads"] == {
         "clock": False,
         "outside": False,
+        "environment": False,
         "files": ["plugins/plugged.py", "shared/top.py", "team/beside.py"],
     }
     assert not list(bundle.root.rglob("__pycache__"))

@@ -76,9 +76,6 @@ def test_the_clock_makes_a_file_volatile_unless_it_feeds_only_start_date(bundle,
 @pytest.mark.parametrize(
     ("source", "outside"),
     [
-        ("os.getenv('STAGE')", True),
-        ("'STAGE' in os.environ", True),
-        ("os.environb.get(b'STAGE')", True),
         ("os.listdir('/')", True),
         ("os.path.exists('/srv/flag')", True),
         ("pathlib.Path('/srv/flag').exists()", True),
@@ -96,3 +93,24 @@ def test_a_module_from_outside_the_bundle_may_change(bundle, tmp_path_factory):
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     (elsewhere / "loose.py").write_text("")
     assert bundle.source(f"import sys\nsys.path.append('{elsewhere}')\nimport loose").parse()["reads"]["outside"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "os.getenv('STAGE')",
+        "'STAGE' in os.environ",
+        "os.environb.get(b'STAGE')",
+        "from airflow.configuration import conf; conf.get('shop', 'stage', fallback='')",
+    ],
+)
+def test_a_file_that_reads_only_the_environment_is_run_once_on_a_worker(bundle, source):
+    reads = bundle.source(f"import os\n{source}\ndag = DAG('d', start_date=datetime.now())").parse()["reads"]
+    assert (reads["environment"], reads["outside"], reads["clock"]) == (True, False, False)
+    assert bundle.server.can_run_ahead(bundle.file())
+
+
+@pytest.mark.parametrize("source", ["date.today()", "os.listdir('/')"])
+def test_not_if_that_workers_environment_leads_it_to_read_more(bundle, source):
+    bundle.source(f"import os\nvalue = 'PATH' in os.environ and str({source})")
+    assert not bundle.server.can_run_ahead(bundle.file())

@@ -65,14 +65,15 @@ class Job:
 
 
 class Server:
-    def __init__(self, cache):
+    def __init__(self, cache, interpreter=sys.executable, catalog=CATALOG):
         self.control, theirs = socket.socketpair()
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "PYTHON"))}
         environment |= {"PYTHONPATH": str(Path(__file__).parent.parent), "PYTHONPYCACHEPREFIX": str(cache)}
+        environment["AWS_EC2_METADATA_DISABLED"] = "true"
         program = "import sys; del sys.path[0]; from dagwind_sdk.runtime.server import main; main()"
         with theirs:
-            self.process = subprocess.Popen([sys.executable, "-c", program], stdin=theirs, env=environment)
-        send(self.control, {"catalog": CATALOG, "timezone": "UTC", "config": {}})
+            self.process = subprocess.Popen([interpreter, "-c", program], stdin=theirs, env=environment)
+        send(self.control, {"catalog": catalog, "timezone": "UTC", "config": {}})
         assert receive(self.control)[1:] == ("ready", True)
         self.root, self.control = self.control, self.fork(sys.stderr)
         send(self.control, {"warm": {"modules": [], "file": None}})
@@ -84,6 +85,14 @@ class Server:
             socket.send_fds(self.control, [b"\0"], [theirs.fileno(), output.fileno()])
         assert receive(ours)[1] == "pid"
         return ours
+
+    def can_run_ahead(self, file):
+        """Whether one run of the file can serve all its tasks."""
+        with self.fork(sys.stderr) as parent:
+            send(parent, {"warm": {"modules": [], "file": file}})
+            _, kind, is_ready = receive(parent)
+            assert kind == "ready"
+            return is_ready
 
     def close(self):
         self.control.close()
@@ -110,7 +119,7 @@ class Bundle:
 
     def __init__(self, server, root):
         self.server, self.root = server, root
-        self.variables, self.xcoms, self.conf = {}, [], {}
+        self.variables, self.connections, self.xcoms, self.conf = {}, {}, [], {}
 
     def write(self, path, text):
         file = self.root / path
@@ -152,6 +161,10 @@ class Bundle:
 
     def _variable(self, call):
         return self.variables.get(call["key"])
+
+    def _connection(self, call):
+        found = self.connections.get(call["conn_id"])
+        return found and found | {"conn_id": call["conn_id"]}
 
     def _runs(self, call):
         return []

@@ -323,7 +323,7 @@ impl Release {
             reads: reading.reads.files.iter().filter(|path| !path.contains('\0')).cloned().collect(),
             dag_ids: held.map(ToString::to_string).collect(),
             error: (!problems.is_empty()).then(|| problems.join("\n").replace('\0', "\u{fffd}")),
-            follows_time: may_mend || file.is_volatile(),
+            follows_time: may_mend || file.is_volatile() || reading.reads.environment,
             follows_secrets: may_mend || !reading.reads.variables.is_empty() || !reading.reads.connections.is_empty(),
             is_contested: verdict.duplicates.contains_key(&position),
         }

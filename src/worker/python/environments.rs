@@ -26,14 +26,10 @@ use crate::{
     },
 };
 
-const SDK_NEEDS: &str = "pendulum>=3\nJinja2>=3.1\npython-dateutil>=2.8\n";
 const ANY_PYTHON: &str = ">=3.10";
 
-/// Provider packages depend on Airflow, whose place the SDK takes. A marker that never holds leaves it out.
-const WITHOUT_AIRFLOW: &str = "apache-airflow; sys_platform == 'none'
-apache-airflow-core; sys_platform == 'none'
-apache-airflow-task-sdk; sys_platform == 'none'
-";
+/// Marks an environment in which everything has been installed.
+const COMPLETE: &str = "complete";
 
 const LONGEST_STEP: Duration = Duration::from_secs(30 * 60);
 
@@ -72,9 +68,18 @@ impl Environments {
         }
     }
 
-    /// The interpreter for code that names no requirements.
-    pub async fn plain(&self) -> Result<Arc<Path>, Failure> {
-        self.for_sdk(None).await
+    /// The interpreters that have provider packages: the user's own, or those made so far, newest first.
+    pub fn with_providers(&self) -> Vec<Arc<Path>> {
+        if let Some(own) = &self.own {
+            return vec![own.clone()];
+        }
+        let has_providers = |library: PathBuf| library.join("site-packages/airflow/providers").is_dir();
+        let mut made: Vec<_> = entries(&self.builder.folder.join("environments"))
+            .filter(|folder| entries(&folder.join("lib")).any(has_providers))
+            .filter_map(|folder| Some((folder.join(COMPLETE).metadata().ok()?.modified().ok()?, folder)))
+            .collect();
+        made.sort();
+        made.into_iter().rev().map(|(_, folder)| folder.join("bin/python").into()).collect()
     }
 
     pub async fn of_bundle(&self, digest: &str, root: &Path) -> Result<Arc<Runtime>, Failure> {
@@ -92,7 +97,8 @@ impl Environments {
     }
 
     async fn for_sdk(&self, bundle: Option<(PathBuf, String)>) -> Result<Arc<Path>, Failure> {
-        let wish = Wish { requirements: SDK_NEEDS.into(), python: ANY_PYTHON.into(), options: Vec::new() };
+        let requirements = requirements::beside(bundle.as_ref().map(|(_, text)| text.as_str()));
+        let wish = Wish { requirements, python: ANY_PYTHON.into(), options: Vec::new() };
         match &self.own {
             Some(own) => Ok(own.clone()),
             None => Ok(self.build(Recipe { wish, bundle }).await?.into()),
@@ -107,6 +113,10 @@ impl Environments {
     }
 }
 
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
 /// Waits for other jobs and other workers that make the same folder.
 async fn lock(folder: &Path) -> io::Result<File> {
     fs::create_dir_all(folder.parent().unwrap_or(folder))?;
@@ -118,7 +128,7 @@ impl Builder {
     async fn build(&self, Recipe { wish, bundle }: &Recipe) -> anyhow::Result<PathBuf> {
         let identity = (&wish.python, &wish.requirements, &wish.options, bundle.as_ref().map(|(_, text)| text));
         let folder = self.folder.join("environments").join(&digest(&serde_json::to_vec(&identity)?)[..16]);
-        let (interpreter, complete) = (folder.join("bin/python"), folder.join("complete"));
+        let (interpreter, complete) = (folder.join("bin/python"), folder.join(COMPLETE));
         let _lock = lock(&folder).await?;
         if complete.exists() && interpreter.exists() {
             return Ok(interpreter);
@@ -131,7 +141,7 @@ impl Builder {
 
         let (wanted, overrides) = (folder.join("wanted.txt"), folder.join("overrides.txt"));
         fs::write(&wanted, &wish.requirements)?;
-        fs::write(&overrides, WITHOUT_AIRFLOW)?;
+        fs::write(&overrides, requirements::OVERRIDES)?;
         let mut install = vec!["pip", "install", "--compile-bytecode", "--python", text(&interpreter)?];
         install.extend(["--overrides", text(&overrides)?, "--requirement", text(&wanted)?]);
         install.extend(bundle.iter().flat_map(|_| ["--requirement", requirements::FILE]));

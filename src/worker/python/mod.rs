@@ -125,10 +125,20 @@ impl Python {
         self.chore(job, Some(task), &origin, &request).await
     }
 
-    /// Asks the hook that a provider package has for the connection's type.
+    /// Asks the hook that a provider package has for the connection's type, in the first environment that has one.
     pub async fn test_connection(&self, job: &Arc<Job>, conn_id: &str) -> Result<ConnectionVerdict, Failure> {
-        let origin = Origin::without_file(self.environments.plain().await?);
-        self.chore(job, None, &origin, &Request::TestConnection(conn_id)).await
+        for interpreter in self.environments.with_providers() {
+            let origin = Origin::without_file(interpreter);
+            if let Some(verdict) = self.chore(job, None, &origin, &Request::TestConnection(conn_id)).await? {
+                return Ok(verdict);
+            }
+        }
+        let kind = job.connection(conn_id).await?.map(|connection| connection.conn_type).unwrap_or_default();
+        let message = format!(
+            "no provider package on this worker has a hook for connections of type `{kind}`; add its \
+             `apache-airflow-providers-…` package to a bundle's requirements.txt"
+        );
+        Ok(ConnectionVerdict { works: false, message })
     }
 
     async fn chore<T: DeserializeOwned>(

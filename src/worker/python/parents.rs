@@ -37,6 +37,7 @@ const IDLE_LIFE: Duration = Duration::from_secs(120);
 /// What nearly every parse needs.
 const USUAL_MODULES: &[&str] = &[
     "dagwind_sdk.runtime.chores",
+    "dagwind_sdk.runtime.flow",
     "dagwind_sdk.taskflow",
     "dagwind_sdk.variables",
     "urllib.parse",

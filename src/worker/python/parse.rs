@@ -89,7 +89,7 @@ impl Python {
         parsed.reads.outside |= conversation.reads.outside;
         parsed.reads.variables = distinct(conversation.reads.variables);
         parsed.reads.connections = distinct(conversation.reads.connections);
-        if parsed.reads.is_volatile() {
+        if parsed.reads.is_volatile() || parsed.reads.environment {
             take_arguments_afresh(job, &mut parsed);
         }
         Ok(parsed)
@@ -102,8 +102,8 @@ fn distinct(mut names: Vec<String>) -> Vec<String> {
     names
 }
 
-/// The arguments of a volatile file's tasks must come from a new run of it. What is stored is then only for display,
-/// so a secret that the file read is kept out of it.
+/// The arguments of these tasks must come from a run of the file on their own worker. What is stored is then only for
+/// display, so a secret that the file read is kept out of it.
 fn take_arguments_afresh(job: &Job, parsed: &mut ParsedFile) {
     let tasks = parsed.documents.iter_mut().filter_map(|dag| dag.get_mut("tasks")?.as_array_mut()).flatten();
     for task in tasks.filter_map(|task| task.as_object_mut()) {

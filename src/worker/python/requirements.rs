@@ -6,6 +6,10 @@ use regex::Regex;
 
 pub const FILE: &str = "requirements.txt";
 
+pub const OVERRIDES: &str = include_str!("../../../clients/sdk/environment/overrides.txt");
+const ALWAYS: &str = include_str!("../../../clients/sdk/environment/always.txt");
+const COMPANIONS: &str = include_str!("../../../clients/sdk/environment/companions.txt");
+
 const DEEPEST_INCLUDE: u32 = 4;
 
 fn pattern(text: &str) -> Regex {
@@ -29,6 +33,15 @@ fn with_includes(path: &Path, depth: u32) -> io::Result<String> {
     // One that is missing, or is a URL, is for uv to report or to fetch.
     let included: Vec<String> = included.filter_map(|path| with_includes(&path, depth - 1).ok()).collect();
     Ok([own, included.join("\n")].join("\n"))
+}
+
+/// What is installed beside a bundle's own requirements, if it has any.
+pub fn beside(requirements: Option<&str>) -> String {
+    static NAMES_SQLALCHEMY: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?im)^\s*sqlalchemy\s*[\[<>=!~@]"));
+    let Some(requirements) = requirements else { return ALWAYS.into() };
+    // From 2.1, `postgresql://` means psycopg 3, which older providers do not install.
+    let limit = if NAMES_SQLALCHEMY.is_match(requirements) { "" } else { "SQLAlchemy<2.1\n" };
+    [ALWAYS, COMPANIONS, limit].concat()
 }
 
 /// The release of Airflow that they pin, which says whose defaults the bundle's files expect.

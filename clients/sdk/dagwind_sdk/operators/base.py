@@ -126,6 +126,7 @@ class BaseOperator(TaskSettings, Bracket, LoggingMixin):
     template_fields: Sequence[str] = ()
     template_ext: Sequence[str] = ()
     template_fields_renderers: ClassVar[dict[str, str]] = {}
+    shallow_copy_attrs: Sequence[str] = ()
     operator_extra_links: Collection[Any] = ()
     ui_color, ui_fgcolor = "#fff", "#000"
 
@@ -170,11 +171,15 @@ class BaseOperator(TaskSettings, Bracket, LoggingMixin):
         elif group:
             self._dag = group.dag
 
+    def _advice(self) -> str:
+        """What else to try for an argument that it does not take."""
+        return ""
+
     def _refuse(self, task_id: str | None, argument: str) -> NoReturn:
         from difflib import get_close_matches
 
         close = get_close_matches(argument, self.argument_names(), 1)
-        hint = f"; did you mean `{close[0]}`?" if close else ""
+        hint = f"; did you mean `{close[0]}`?" if close else self._advice()
         raise TypeError(f"task `{task_id}`: {self.task_type} takes no argument `{argument}`{hint}")
 
     def _take_settings(self, given: Mapping[str, Any]) -> None:
@@ -319,6 +324,35 @@ class BaseOperator(TaskSettings, Bracket, LoggingMixin):
         from ..rendering import Renderer
 
         Renderer(self, context, jinja_env).render_fields()
+
+    def _render_nested_template_fields(self, value: Any, context: Any, jinja_env: Any, seen_oids: set[int]) -> None:
+        """Providers override this to render inside objects that name no `template_fields`, such as a pod's parts."""
+        if id(value) not in seen_oids and (fields := getattr(value, "template_fields", ())):
+            seen_oids.add(id(value))
+            self._do_render_template_fields(value, fields, context, jinja_env, seen_oids)
+
+    def _do_render_template_fields(
+        self, parent: Any, template_fields: Iterable[str], context: Any, jinja_env: Any, seen_oids: set[int]
+    ) -> None:
+        from ..rendering import Renderer
+
+        renderer = Renderer(self, context, jinja_env, seen_oids)
+        for field in template_fields:
+            if value := getattr(parent, field):
+                setattr(parent, field, renderer.render(value))
+
+    def prepare_template(self) -> None:
+        """Called before rendering, once the template files that its fields name have been read in."""
+
+    def resolve_template_files(self) -> None:
+        from .. import template_files
+        from ..rendering import names_file
+
+        for field, value in self.templated().items():
+            if isinstance(value, str) and names_file(value, self) and (path := template_files.find(self.dag, value)):
+                with open(path, encoding="utf-8-sig") as file:
+                    setattr(self, field, file.read())
+        self.prepare_template()
 
     def pre_execute(self, context: Any) -> None:
         if self._pre_execute_hook:

@@ -14,6 +14,7 @@ from .. import channel, dates, settings, xcom
 from ..context import get_current_context
 from ..signatures import determine_kwargs
 from .base import BaseOperator, defaults_for
+from .mapped import OperatorPartial
 from .sensor import BaseSensorOperator, pacing
 
 _FORMER_NAMES = {
@@ -79,6 +80,39 @@ class BuiltinOperator(BaseOperator):
     def argument_names(cls) -> set[str]:
         return super().argument_names() | {*cls.declaration["fields"], *cls.function_arguments, *cls.ignored_arguments}
 
+    def __new__(cls, *args: Any, **arguments: Any) -> Any:
+        chosen = cls._class_for(arguments)
+        return super().__new__(cls) if chosen is cls else chosen(*args, **arguments)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if hasattr(cls, "builtin_name") and not cls.__module__.startswith("dagwind_sdk."):
+            from ..providers import counterparts
+
+            ours = builtin_class(cls.builtin_name)
+            if ours in cls.__bases__ and (theirs := counterparts.needed_by(cls, ours, BaseSensorOperator)):
+                cls.__bases__ = tuple(theirs if base is ours else base for base in cls.__bases__)
+                # CPython goes on calling a `__new__` after the base that defined it has gone.
+                cls.__new__ = lambda kind, *_, **__: object.__new__(kind)  # type: ignore[method-assign]
+
+    @classmethod
+    def partial(cls, **arguments: Any) -> OperatorPartial:
+        return OperatorPartial(cls._class_for(arguments), arguments)
+
+    @classmethod
+    def _class_for(cls, arguments: Mapping[str, Any]) -> Any:
+        """This class, unless it is given an argument that only the provider's takes."""
+        if "builtin_name" not in vars(cls) or arguments.keys() <= _known_arguments(cls.builtin_name):
+            return cls
+        from ..providers import counterparts
+
+        return counterparts.taking(cls.builtin_name, arguments) or cls
+
+    def _advice(self) -> str:
+        from ..providers import counterparts
+
+        return counterparts.advice(self.builtin_name)
+
     @classmethod
     def own_arguments(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         """Those of `values` that the worker needs to be told."""
@@ -118,6 +152,11 @@ class BuiltinOperator(BaseOperator):
         done = channel.call("run", order)
         get_current_context()["ti"].skipped.update(done["skip"])
         return xcom.decode(done["value"])
+
+
+@functools.cache
+def _known_arguments(name: str) -> set[str]:
+    return builtin_class(name).argument_names() | _FORMER_NAMES.keys()
 
 
 _AFTER_PREPARING = ("execute", "poke", "post_execute", "on_kill")

@@ -40,7 +40,7 @@ with open(sys.argv[2], "wb") as _file:
 """
 
 
-def _source_without_decorators(function: Any) -> str:
+def source_without_decorators(function: Any) -> str:
     (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
     if not isinstance(definition, ast.FunctionDef):
         raise AirflowException("only a function made with `def` can run in another interpreter")
@@ -94,7 +94,7 @@ class _OtherInterpreter(PythonOperator):
             serializer=self.serializer,
             paths=own_paths + (site.getsitepackages() if self.shares_packages else []),
             string_args=[str(each) for each in self.string_args],
-            source=_source_without_decorators(self.python_callable),
+            source=source_without_decorators(self.python_callable),
             name=self.python_callable.__name__,
         )
         environment = (dict(os.environ) if self.inherit_env else {}) | self.env_vars

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from .. import channel, context, dates, failures, log, xcom
+from .. import channel, context, dates, failures, log, settings, xcom
 from ..context import Context
 from ..datasets import Dataset
 from ..exceptions import (
@@ -92,13 +92,15 @@ def _prepare(entries: Context) -> BaseOperator:
         raise AirflowTaskTerminated("The task was told to stop")
 
     _signal.signal(_signal.SIGTERM, stop)
+    if type(task).prepare_template is not BaseOperator.prepare_template:
+        task.resolve_template_files()
     task.render_template_fields(entries)
     return task
 
 
 def _succeed(entries: Context, job: dict[str, Any]) -> dict[str, Any]:
     task = _prepare(entries)
-    if job["volatile"]:
+    if job["volatile"] or settings.read_environment:
         Renderer(task, entries).report()
     try:
         value = _execute(task, entries, job["memo"])

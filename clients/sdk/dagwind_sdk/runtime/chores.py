@@ -19,19 +19,25 @@ def parse(file: dict[str, Any]) -> dict[str, Any]:
     """As `model::job::ParsedFile` reads it. The worker adds the Variables and connections that it was asked for."""
     watcher = Watcher()
     try:
-        with watcher.watching_clock():
+        with watcher.watching():
             dags = loader.load(file).values()
-        moving = watcher.line_of_moving_start_date()
-        documents = [describe_dag(dag, start_date_moves=moving is not None) for dag in dags]
+            watcher.ignore_clock()
+            moving = watcher.line_of_moving_start_date()
+            documents = [describe_dag(dag, start_date_moves=moving is not None) for dag in dags]
         warnings = [warning for dag in dags for warning in warnings_about(dag, moving)]
         return {"documents": documents, "warnings": warnings, "reads": watcher.reads()}
     except BaseException as error:
         return {"error": loader.traceback_of(error), "reads": watcher.reads()}
 
 
-def test_connection(conn_id: str) -> dict[str, Any]:
+def test_connection(conn_id: str) -> dict[str, Any] | None:
+    """None if this interpreter has no hook for it."""
+    from ..providers.discovery import NoHook
+
     try:
         works, message = Connection.get(conn_id).test_connection()
+    except NoHook:
+        return None
     except Exception as error:
         works, message = False, str(error)
     return {"works": works, "message": message}

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import os
-import pathlib
 import sys
 from collections.abc import Iterator
 from types import FrameType
@@ -22,8 +20,6 @@ _UNSTEADY = frozenset(
         *("urandom", "Random.random", "Random.getrandbits"),
     }
 )
-#: How the calls that lead there are spelt in a DAG file.
-_CLOCK_CALLS = frozenset({"now", "utcnow", "today", "yesterday", "tomorrow", "days_ago"})
 _OUTSIDE_EVENTS = frozenset(
     {"socket.connect", "socket.getaddrinfo", "socket.gethostname", "sqlite3.connect"}
     | {"subprocess.Popen", "os.system", "os.posix_spawn", "os.exec", "os.fork"}
@@ -50,20 +46,38 @@ def _is_path_library(frame: FrameType) -> bool:
 
 
 class Watcher:
-    """It cannot be taken off again, so it is only for a process that ends with the parse."""
-
     def __init__(self) -> None:
         self._clock_lines: set[tuple[str, int]] = set()
         self._files: set[str] = set()
-        self._outside = False
+        self._outside = self._is_watching = False
         self._installed = tuple(f"{folder}/" for folder in (*sys.path, sys.pycache_prefix) if folder)
         self._start_date_lines: dict[tuple[str, int], bool] = {}
-        sys.addaudithook(self._audit)
-        self._watch_environment()
-        self._watch_existence()
 
     @contextlib.contextmanager
-    def watching_clock(self) -> Iterator[None]:
+    def watching(self, *, only_after_environment: bool = False) -> Iterator[None]:
+        """Until it reads the environment, a file does on every worker what it did when it was parsed."""
+        stat, read = os.stat, type(os.environ).__getitem__
+        self._watch_environment()
+        if not only_after_environment:
+            self._start()
+        try:
+            yield
+        finally:
+            self.ignore_clock()
+            self._is_watching, os.stat, type(os.environ).__getitem__ = False, stat, read  # type: ignore[method-assign]
+
+    def ignore_clock(self) -> None:
+        """Watching it slows every call."""
+        sys.setprofile(None)
+
+    def _start(self) -> None:
+        if not self._is_watching:
+            self._is_watching = True
+            sys.addaudithook(self._audit)
+            self._watch_existence()
+            self._watch_clock()
+
+    def _watch_clock(self) -> None:
         """Python raises no audit event for the clock, but tells a profiler of every call to C."""
 
         def profile(frame: FrameType, event: str, function: Any) -> None:
@@ -71,10 +85,6 @@ class Watcher:
                 self._clock_lines.add((author.f_code.co_filename, author.f_lineno))
 
         sys.setprofile(profile)
-        try:
-            yield
-        finally:
-            sys.setprofile(None)
 
     def _watch_environment(self) -> None:
         """The environment differs between workers, and between their lives."""
@@ -86,8 +96,9 @@ class Watcher:
             while caller.f_back and caller.f_globals.get("__name__") in ("os", "collections.abc", "posixpath"):
                 caller = caller.f_back
             package = caller.f_globals.get("__name__", "").partition(".")[0]
-            if package not in _SELF_CONFIGURING or str(name).startswith("AIRFLOW__"):
-                self._outside |= _author_behind(caller) is not None
+            if (package not in _SELF_CONFIGURING or str(name).startswith("AIRFLOW__")) and _author_behind(caller):
+                settings.read_environment = True
+                self._start()
             return read(environment, name)
 
         mapping.__getitem__ = noting  # type: ignore[method-assign]
@@ -101,15 +112,20 @@ class Watcher:
             # Resolving a path looks at it too, but tells the file nothing about it.
             while caller.f_back and _is_path_library(caller) and caller.f_code.co_name != "resolve":
                 caller = caller.f_back
-            if is_in_bundle(caller.f_code.co_filename):
+            if self._is_watching and is_in_bundle(caller.f_code.co_filename):
                 self._note_path(path, caller)
             return stat(path, **options)
 
         os.stat = noting
         if sys.version_info < (3, 11):
+            import pathlib
+
             pathlib._NormalAccessor.stat = staticmethod(noting)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if not self._is_watching:
+            # An audit hook cannot be taken off again.
+            return
         if event == "open":
             # Were a file that it writes among its inputs, each run would call for another.
             if not arguments[2] & os.O_WRONLY:
@@ -136,8 +152,10 @@ class Watcher:
 
     def _feeds_only_start_date(self, place: tuple[str, int]) -> bool:
         if place not in self._start_date_lines:
+            from .flow import Flow
+
             with open(place[0], "rb") as file:
-                flow = _Flow(ast.parse(file.read()), is_imported=place[0] != settings.file)
+                flow = Flow(file.read(), is_imported=place[0] != settings.file)
             self._start_date_lines[place] = flow.line_feeds_only_start_date(place[1])
         return self._start_date_lines[place]
 
@@ -149,54 +167,9 @@ class Watcher:
     def reads(self) -> dict[str, Any]:
         clock = not all(map(self._feeds_only_start_date, self._clock_lines))
         files = [os.path.relpath(path, settings.root) for path in self._files - {settings.file}]
-        return {"clock": clock, "outside": self._outside, "files": sorted(files)}
-
-
-class _Flow:
-    """Follows a value through a file's text. Where it cannot tell, the value goes elsewhere too."""
-
-    def __init__(self, tree: ast.AST, is_imported: bool) -> None:
-        self._is_imported = is_imported
-        self._parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
-        self._followed: set[str] = set()
-
-    def line_feeds_only_start_date(self, line: int) -> bool:
-        calls = [
-            node
-            for node in self._parents
-            if isinstance(node, ast.Call)
-            and node.lineno <= line <= (node.func.end_lineno or line)
-            and getattr(node.func, "attr", getattr(node.func, "id", "")) in _CLOCK_CALLS
-        ]
-        return bool(calls) and all(map(self._feeds_only_start_date, calls))
-
-    def _feeds_only_start_date(self, node: ast.AST) -> bool:
-        parent = self._parents[node]
-        if isinstance(parent, ast.keyword) and parent.arg == "start_date":
-            return not self._is_task_data(parent)
-        if isinstance(parent, ast.Dict) and node in parent.values:
-            key = parent.keys[parent.values.index(node)]
-            return isinstance(key, ast.Constant) and key.value == "start_date" and not self._is_task_data(parent)
-        if isinstance(parent, ast.Assign | ast.AnnAssign):
-            targets = parent.targets if isinstance(parent, ast.Assign) else [parent.target]
-            return all(isinstance(each, ast.Name) and self._name_feeds_only_start_date(each.id) for each in targets)
-        return isinstance(parent, ast.expr | ast.keyword) and self._feeds_only_start_date(parent)
-
-    def _is_task_data(self, node: ast.AST) -> bool:
-        """Whether this `start_date` is a key of something else, such as `params`, `env` or `str.format`."""
-        while isinstance(node := self._parents[node], ast.expr | ast.keyword):
-            if isinstance(node, ast.keyword):
-                return node.arg != "default_args"
-            if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "format":
-                return True
-        names = [each.id.lower() for each in getattr(node, "targets", ()) if isinstance(each, ast.Name)]
-        is_table = isinstance(getattr(node, "value", None), ast.Dict)
-        return is_table and not any("arg" in name or "default" in name for name in names)
-
-    def _name_feeds_only_start_date(self, name: str) -> bool:
-        if name in self._followed:
-            return True
-        self._followed.add(name)
-        uses = (node for node in self._parents if isinstance(node, ast.Name) and node.id == name)
-        read = [node for node in uses if isinstance(node.ctx, ast.Load)]
-        return not self._is_imported and bool(read) and all(map(self._feeds_only_start_date, read))
+        return {
+            "clock": clock,
+            "outside": self._outside,
+            "environment": settings.read_environment,
+            "files": sorted(files),
+        }

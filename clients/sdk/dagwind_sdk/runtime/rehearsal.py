@@ -48,8 +48,11 @@ def rehearse_attempt() -> None:
     """For a parent that has run its file."""
     dag = runs.loaded[_NAME] = DAG(_NAME)
     dag.task_dict[_NAME] = PythonOperator(task_id=_NAME, python_callable=lambda ti, item=None: None, dag=dag)
+    # With this set, each round would send its rendered fields to the worker.
+    read_environment, settings.read_environment = settings.read_environment, False
     for _ in range(_ROUNDS):
         channel.encode(attempt.run(json.loads(_JOB)))
+    settings.read_environment = read_environment
     del runs.loaded[_NAME], os.environ[_NAME]
     context.current = None
     gc.collect()

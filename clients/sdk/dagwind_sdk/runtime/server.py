@@ -124,10 +124,16 @@ def _fork_on_request(control: int) -> int:
 
 def _load_for_forks(file: dict[str, Any]) -> bool:
     """If this says no, each task runs the file itself, and has any error in its own log."""
-    descriptors = os.listdir("/dev/fd")
+    from .reads import Watcher
+
+    descriptors, watcher = os.listdir("/dev/fd"), Watcher()
     try:
-        loader.load(file)
+        with watcher.watching(only_after_environment=True):
+            loader.load(file)
     except BaseException:
+        return False
+    # This worker's environment may have led the file to read what the parser's did not.
+    if (reads := watcher.reads())["clock"] or reads["outside"]:
         return False
     # Forks would share the position in a file that was left open, and would lack the threads that were started.
     has_threads = "threading" in sys.modules and sys.modules["threading"].active_count() > 1

@@ -1,0 +1,1 @@
+"""What lets the real `apache-airflow-providers-*` packages run on the SDK."""
