@@ -3,6 +3,7 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/dagwind"
+tools="$cache/tools"
 # Outside the clone, so that a fresh clone builds on what the last one compiled.
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$cache/target}"
 PATH="$PATH:${CARGO_HOME:-$HOME/.cargo}/bin"
@@ -66,6 +67,26 @@ install_prerequisites() {
     [ "${#missing[@]}" != 0 ] || return 0
     has apt-get || fail "install your system's equivalents of these Debian packages: ${missing[*]}"
     install_with_apt "${missing[@]}"
+}
+
+install_python_tools() {
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || fail "the tools need python3 to be 3.11 or later"
+    if ! cmp -s scripts/requirements.txt "$tools/requirements.txt" || ! "$tools/bin/python" -c ''; then
+        python3 -m venv --clear "$tools"
+        "$tools/bin/pip" install --quiet --disable-pip-version-check -r scripts/requirements.txt
+        cp scripts/requirements.txt "$tools/"
+    fi
+}
+
+install_node() {
+    if ! has node || ! has npm; then
+        if has brew; then
+            brew install node
+        elif has apt-get; then
+            install_with_apt nodejs npm
+        fi
+    fi
+    node -e 'process.exit(parseInt(process.versions.node) < 18 ? 1 : 0)' || fail "install Node.js 18 or later, with npm"
 }
 
 # Cargo goes by modification times, so it could take another clone's build of dagwind for this one's.
