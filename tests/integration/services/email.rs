@@ -1,11 +1,9 @@
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use super::{server, server_with};
 use crate::support::{
     eventually, free_port,
-    outside::{Outside, output_of, python_tool},
+    outside::{Outside, certificate, python_tool},
 };
 
 /// Turns the first message away for now, and writes each later one, as Python's parser reads it, to a line of `mail`.
@@ -50,13 +48,8 @@ async fn mail_to(smtp: &Outside, first_recipient: &str) -> Value {
 #[tokio::test]
 async fn mail_goes_out_over_starttls_and_caller_text_stays_text() {
     let (server, port) = (server().await, free_port());
-    let [cert, key, file] = ["cert", "key", "매출.csv"].map(|name| server.scratch().join(name).display().to_string());
-    let mut openssl = Command::new("openssl");
-    openssl.args("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test".split(' '));
-    openssl.args(["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE"]);
-    openssl.args(["-out", &cert, "-keyout", &key]);
-    output_of(openssl).await;
-    std::fs::write(file, "a,b").unwrap();
+    let [cert, key] = certificate(&server.scratch(), "smtp").await;
+    std::fs::write(server.scratch().join("매출.csv"), "a,b").unwrap();
     let smtp = Outside::start(port, |_| python_tool(MAIL_SERVER, &[&port.to_string(), &cert, &key])).await;
     for (conn_id, password) in [("smtp_default", "mail-word"), ("wrong", "other-word")] {
         let connection = json!({

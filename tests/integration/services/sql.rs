@@ -1,12 +1,13 @@
 use std::process::Command;
 
 use dagwind::connectors::sql::split;
-use serde_json::{Value, json};
+use diesel::{Connection, PgConnection, connection::SimpleConnection};
+use serde_json::json;
 
 use super::{server, server_with};
 use crate::support::{
     Postgres, Server, free_port,
-    outside::{Outside, output_of},
+    outside::{Outside, certificate, output_of},
 };
 
 const IMPORTS: &str = "
@@ -124,6 +125,56 @@ sql('unwanted', 'SELECT generate_series(1, 10000)', do_xcom_push=False)"#;
     server.ends(&run, "unwanted", "success").await;
 }
 
+#[tokio::test]
+async fn postgres_is_trusted_as_sslmode_says() {
+    let (postgres, folder) = (Postgres::start(), tempfile::tempdir().unwrap());
+    let [cert, key] = certificate(folder.path(), "own").await;
+    let [other, _] = certificate(folder.path(), "other").await;
+    // The server writes these files itself, so that they are its own whichever user it runs as.
+    let mut admin = PgConnection::establish(&postgres.url()).unwrap();
+    for (from, to) in [(&cert, "server.crt"), (&key, "server.key")] {
+        let pem = std::fs::read_to_string(from).unwrap();
+        let write = format!("COPY (SELECT unnest(string_to_array('{pem}', E'\\n'))) TO PROGRAM 'umask 077; cat >{to}'");
+        admin.batch_execute(&write).unwrap();
+    }
+    admin.batch_execute("ALTER SYSTEM SET ssl = on").unwrap();
+    postgres.crash();
+    postgres.resume();
+    let (server, port) = (server().await, url::Url::parse(&postgres.url()).unwrap().port());
+    let cases = [
+        ("default", "127.0.0.1", json!({}), Ok(true)),
+        ("disable", "127.0.0.1", json!({"sslmode": "disable"}), Ok(false)),
+        ("full", "127.0.0.1", json!({"sslmode": "verify-full", "sslrootcert": cert}), Ok(true)),
+        ("chain_only", "localhost", json!({"sslmode": "verify-ca", "sslrootcert": cert}), Ok(true)),
+        ("other_name", "localhost", json!({"sslmode": "verify-full", "sslrootcert": cert}), Err("not valid for name")),
+        (
+            "other_root",
+            "127.0.0.1",
+            json!({"sslmode": "require", "sslrootcert": other}),
+            Err("invalid peer certificate"),
+        ),
+        ("public_roots", "127.0.0.1", json!({"sslmode": "verify-full"}), Err("invalid peer certificate")),
+    ];
+    let mut tasks = String::new();
+    for (name, host, extra, _) in &cases {
+        let connection =
+            json!({"conn_type": "postgres", "host": host, "port": port, "login": "postgres", "extra": extra});
+        server.add_connection(name, connection).await;
+        tasks += &format!(
+            "\nSQLExecuteQueryOperator(task_id='{name}', conn_id='{name}', handler=lambda rows: rows.fetchone()[0], \
+             sql='SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()')"
+        );
+    }
+    let run = server.run_tasks(IMPORTS, &tasks, json!({})).await;
+
+    for (name, _, _, expected) in cases {
+        match expected {
+            Ok(is_encrypted) => assert_eq!(server.returned(&run, name).await, is_encrypted, "{name}"),
+            Err(reason) => server.fails_with(&run, name, reason).await,
+        }
+    }
+}
+
 fn mariadb_program(name: &str) -> Command {
     let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
     let found = std::env::split_paths(&path).map(|folder| folder.join(name)).find(|program| program.exists());
@@ -141,23 +192,35 @@ async fn mariadb() {
     let mut install = mariadb_program("mariadb-install-db");
     install.args([&in_data, "--skip-test-db"]);
     output_of(install).await;
+    let [cert, key] = certificate(data.path(), "own").await;
+    let [other, _] = certificate(data.path(), "other").await;
     let _mariadb = Outside::start(port, |folder| {
         let set_up = "CREATE DATABASE shop CHARACTER SET utf8mb4;\nGRANT ALL ON shop.* TO 'me'@'127.0.0.1' IDENTIFIED BY 'db-word';\n";
         std::fs::write(folder.join("init"), set_up).unwrap();
         let mut mariadb = mariadb_program("mariadbd");
+        mariadb.args([format!("--ssl-cert={cert}"), format!("--ssl-key={key}")]);
         mariadb.args([&in_data, "--bind-address=127.0.0.1", &format!("--port={port}")]);
         mariadb.args(["init-file=init", "socket=socket"].map(|option| format!("--{}", option.replace('=', &format!("={}/", folder.display())))));
         mariadb
     })
     .await;
     let server = server().await;
-    for (conn_id, password) in [("db", "db-word"), ("mysql_default", "db-word"), ("wrong", "other-word")] {
-        let connection = json!({"conn_type": "mysql", "host": "127.0.0.1", "port": port, "schema": "shop", "login": "me", "password": password});
+    for (conn_id, password, extra) in [
+        ("db", "db-word", json!({})),
+        ("mysql_default", "db-word", json!({"ssl_mode": "VERIFY_IDENTITY", "ssl": {"ca": cert}})),
+        ("other_root", "db-word", json!({"ssl": {"ca": other}})),
+        ("wrong", "other-word", json!({"ssl_mode": "REQUIRED"})),
+    ] {
+        let connection = json!({
+            "conn_type": "mysql", "host": "127.0.0.1", "port": port, "schema": "shop", "login": "me",
+            "password": password, "extra": extra,
+        });
         server.add_connection(conn_id, connection).await;
     }
     let tasks = r#"
 shown(MySqlOperator(task_id='types', sql="SELECT 1.50, 5e-1, DATE '2024-05-01', TIME '-01:00:30', X'6162', '한'"))
 MySqlOperator(task_id='login', sql='SELECT 1', mysql_conn_id='wrong')
+MySqlOperator(task_id='other_root', sql='SELECT 1', mysql_conn_id='other_root')
 sql('silent_then_error', 'DO 1; DO 2; SELECT * FROM lacking')
 shown(sql('procedure', 'CREATE PROCEDURE p() BEGIN IF 1 THEN SELECT 4; END IF; END; CALL p()', split_statements=True))"#;
     let sleepers = "FROM information_schema.processlist WHERE info = 'SELECT sleep(600)'";
@@ -166,6 +229,7 @@ shown(sql('procedure', 'CREATE PROCEDURE p() BEGIN IF 1 THEN SELECT 4; END IF; E
     let types =
         "[(Decimal('1.50'), 0.5, datetime.date(2024, 5, 1), datetime.timedelta(days=-1, seconds=82770), b'ab', '한')]";
     assert_eq!(server.returned(&run, "show_types").await, types);
+    server.fails_with(&run, "other_root", "invalid peer certificate").await;
     server.fails_with(&run, "login", "Access denied for user 'me'").await;
     server.fails_with(&run, "silent_then_error", "doesn't exist").await;
     assert_eq!(server.returned(&run, "show_procedure").await, "[(4,)]");
@@ -191,7 +255,7 @@ def info(): return {'connection-types': [{'connection-type': 'sqlite', 'hook-cla
     let server =
         server_with(&[("AIRFLOW_CONN_DB", "sqlite://"), ("PYTHONPATH", packages.path().to_str().unwrap())]).await;
     let tasks = "\nshown(sql('query', 'SELECT typeof(?)', parameters=[1]))\nsensor('wait', 'SELECT 1')";
-    let run = server.run_tasks(IMPORTS, tasks, Value::Object(Default::default())).await;
+    let run = server.run_tasks(IMPORTS, tasks, json!({})).await;
 
     assert_eq!(server.returned(&run, "show_query").await, "[('integer',)]");
     server.ends(&run, "wait", "success").await;

@@ -57,3 +57,14 @@ pub async fn output_of(command: Command) -> String {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
+
+/// Makes a certificate for 127.0.0.1 that signs itself, and gives its path and its key's.
+pub async fn certificate(folder: &Path, name: &str) -> [String; 2] {
+    let [cert, key] = ["crt", "key"].map(|kind| folder.join(format!("{name}.{kind}")).display().to_string());
+    let mut openssl = Command::new("openssl");
+    openssl.args("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test".split(' '));
+    openssl.args(["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE"]);
+    openssl.args(["-out", &cert, "-keyout", &key]);
+    output_of(openssl).await;
+    [cert, key]
+}
