@@ -170,6 +170,8 @@ ALIASES: list[tuple[str, str, str]] = [
     (".providers.discovery", "ProvidersManager", "providers_manager"),
     (".providers.scripts", "_SERIALIZERS", "~operators.python"),
     (".providers.scripts", "prepare_virtualenv write_python_script", "~utils.python_virtualenv"),
+    (".providers.tools", "AIRFLOW_VAR_NAME_FORMAT_MAPPING context_to_airflow_vars", "utils.operator_helpers"),
+    (".providers.tools", "add_deprecated_classes", "utils.deprecation_tools"),
     (".providers.tools", "build_mime_message", "utils.email"),
     (".providers.tools", "convert_camel_to_snake validate_key", "utils.helpers"),
     (".providers.tools", "execute_in_subprocess patch_environ", "utils.process_utils"),
@@ -188,6 +190,15 @@ ONLY_FOR_PROVIDERS: list[tuple[str, str]] = [
     ("expand_alias_to_datasets", "datasets"),
     ("pod_mutation_hook", "settings"),
     ("Stats", "stats"),
+    # Its operators take their links from this module, which is a Flask view too.
+    (
+        "WorkflowJobRunLink WorkflowJobRepairAllFailedLink WorkflowJobRepairSingleTaskLink",
+        "providers.databricks.plugins.databricks_workflow",
+    ),
+    ("store_databricks_job_run_link", "providers.databricks.plugins.databricks_workflow"),
+    ("redact", "utils.log.secrets_masker"),
+    ("utils=Kerberos", "security"),
+    ("renew_from_kt=Kerberos", "security.kerberos"),
     ("HookLineage NoOpCollector get_hook_lineage_collector=NoOpCollector", "lineage.hook"),
 ]
 
@@ -216,6 +227,8 @@ UNSUPPORTED: dict[str, str] = {
     "listeners": "dagwind calls no listeners; follow GET /api/v1/events, or add a webhook",
     "secrets": "dagwind has no secrets backends; keep Variables and connections in it, or call the store's own hook",
     "lineage": "dagwind collects no lineage; declare `inlets` and `outlets`, and read GET /api/v1/datasets",
+    "security.kerberos": "dagwind renews no Kerberos tickets; run `kinit` beside the worker",
+    "utils.log.secrets_masker.redact": "the worker masks the log itself; tell it of a secret with mask_secret",
     "stats": "tasks cannot add to dagwind's metrics; use a StatsD or Prometheus client",
     "settings.pod_mutation_hook": "dagwind has no cluster policies; put it in the pod template",
     "datasets.expand_alias_to_datasets": _ORM,

@@ -13,7 +13,8 @@ from .sentinel import NOTSET
 
 #: What provider classes read for the defaults of their arguments.
 _DEFAULTS = {
-    "core": {"executor": "LocalExecutor", "unit_test_mode": "False", "enable_xcom_pickling": "False"},
+    "core": {"executor": "LocalExecutor", "unit_test_mode": "False", "enable_xcom_pickling": "False", "security": ""},
+    "hive": {"default_hive_mapred_queue": ""},
     "logging": {"logging_level": "INFO", "remote_logging": "False"},
     "operators": {"default_deferrable": "False", "default_owner": "airflow", "default_queue": "default"},
     "sensors": {"default_timeout": "604800"},

@@ -96,12 +96,12 @@ class AliasModule(ModuleType):
         path = self.__name__
         if name.startswith("__") and name not in ("__all__", "__version__"):
             raise AttributeError(name)
-        if path.startswith(_PROVIDERS):
-            return self._from_provider_path(name, _asker())
         if modules()[path].get(name, ("",))[0] == _INTERNALS:
             if not _asker().startswith(_PROVIDERS):
                 _refuse_if_unsupported(f"{path}.{name}")
             return self._aliased(name)
+        if path.startswith(_PROVIDERS):
+            return self._from_provider_path(name, _asker())
         for look in (self._aliased, self._submodule, self._from_plugin):
             try:
                 found = look(name)

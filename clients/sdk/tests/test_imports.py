@@ -122,3 +122,18 @@ def test_the_dags_of_an_imported_dag_file_stay_its_own(bundle):
 def test_files_read_the_same_however_they_were_saved(bundle, save):
     bundle.write("dag.py", save("from airflow import DAG\ndag = DAG('d', description='''매출\n집계''')\n"))
     assert bundle.dag()["description"] == "매출\n집계"
+
+
+def test_providers_get_the_inner_parts_that_dag_files_are_refused(bundle):
+    bundle.write(
+        "airflow/providers/acme/__init__.py",
+        "from airflow.utils.deprecation_tools import add_deprecated_classes\n"
+        "add_deprecated_classes({'former': {'Old': 'airflow.providers.acme.hooks.renew'}}, __name__)",
+    )
+    bundle.write(
+        "airflow/providers/acme/hooks.py",
+        "from airflow.models import XCom\nfrom airflow.security.kerberos import renew_from_kt\n"
+        "def renew(): renew_from_kt()",
+    )
+    bundle.body("from airflow.providers.acme.former import Old\nPythonOperator(task_id='t', python_callable=Old)")
+    assert "needs a part of Airflow that dagwind lacks" in bundle.run("t").details["message"]

@@ -1,4 +1,4 @@
-"""The inner parts of Airflow that provider packages import for its web UI, database, metrics and lineage.
+"""The inner parts of Airflow that provider packages import for its web UI, database, metrics, lineage and Kerberos.
 
 DAG files are refused these names. Providers get them so that their modules load.
 """
@@ -10,12 +10,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from ..exceptions import Unsupported
+from ..operators.base import BaseOperatorLink
 
 NEW_SESSION = None
 
 
 def _refuse(name: str) -> NoReturn:
-    raise Unsupported(f"this provider code calls `{name}`, which needs Airflow's own database or web server")
+    raise Unsupported(f"this provider code calls `{name}`, which needs a part of Airflow that dagwind lacks")
 
 
 class _Absent(type):
@@ -39,6 +40,14 @@ class DatasetDetails(metaclass=_Absent): ...
 class expand_alias_to_datasets(metaclass=_Absent): ...
 
 
+class Kerberos(metaclass=_Absent): ...
+
+
+def redact(value: Any, name: str | None = None) -> str:
+    """Providers ask for this to log a value that may be secret."""
+    return "***"
+
+
 def provide_session(function: Callable[..., Any]) -> Callable[..., Any]:
     return functools.wraps(function)(lambda *_, **__: _refuse(function.__qualname__))
 
@@ -47,7 +56,8 @@ def _discard(*_: Any, **__: Any) -> None:
     """Nothing reads what is reported here, as in an Airflow with no StatsD, lineage reader or cluster policy."""
 
 
-pod_mutation_hook = _discard
+pod_mutation_hook = store_databricks_job_run_link = _discard
+WorkflowJobRunLink = WorkflowJobRepairAllFailedLink = WorkflowJobRepairSingleTaskLink = BaseOperatorLink
 
 
 class Stats:

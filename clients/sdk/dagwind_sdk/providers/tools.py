@@ -10,6 +10,7 @@ import re
 import secrets
 import string
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping
 from email.message import EmailMessage
 from email.utils import formatdate
@@ -18,6 +19,39 @@ from types import ModuleType
 from typing import Any
 
 from ..exceptions import AirflowException
+from ..helpers import import_string
+
+_CONTEXT_VARIABLES = ("DAG_ID", "TASK_ID", "EXECUTION_DATE", "TRY_NUMBER", "DAG_RUN_ID", "DAG_OWNER", "DAG_EMAIL")
+AIRFLOW_VAR_NAME_FORMAT_MAPPING = {
+    f"AIRFLOW_CONTEXT_{name}": {"default": f"airflow.ctx.{name.lower()}", "env_var_format": f"AIRFLOW_CTX_{name}"}
+    for name in _CONTEXT_VARIABLES
+}
+
+
+def context_to_airflow_vars(context: Any, in_env_var_format: bool = False) -> dict[str, str]:
+    """What names the running task. The worker has put it in the environment."""
+    return {
+        names["env_var_format" if in_env_var_format else "default"]: value
+        for names in AIRFLOW_VAR_NAME_FORMAT_MAPPING.values()
+        if (value := os.environ.get(names["env_var_format"]))
+    }
+
+
+class _FormerModule(ModuleType):
+    def __init__(self, name: str, moved: Mapping[str, str]) -> None:
+        super().__init__(name)
+        self._moved = moved
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._moved:
+            raise AttributeError(name)
+        return import_string(self._moved[name])
+
+
+def add_deprecated_classes(module_imports: Mapping[str, Mapping[str, str]], package: str, *_: Any, **__: Any) -> None:
+    """Keeps a package's former modules importable. Each name in them leads to where it is now."""
+    for module, moved in module_imports.items():
+        sys.modules.setdefault(f"{package}.{module}", _FormerModule(f"{package}.{module}", moved))
 
 
 def to_boolean(astring: str | None) -> bool:
