@@ -17,10 +17,10 @@ use crate::model::{
     dag::{Manifest, Version},
     dataset::DatasetEvent,
     ids::{InstanceKey, LeaseId, Name, RunKey, VersionId, WorkerId},
-    job::{Order, Receipt, Report, base64_bytes},
+    job::{Job, Order, Receipt, Report, base64_bytes},
     run::{Run, RunQuery, Try, XCom, XComQuery},
     time::{Interval, Span, Timestamp},
-    worker::{Welcome, WorkerSpec},
+    worker::{Standing, Welcome, WorkerSpec},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -120,6 +120,16 @@ calls! {
         Manifest: fn manifest(digest: String) -> Manifest;
         /// The contents of bundle files, in the order of their digests.
         Blobs: fn blobs(digests: Vec<String>) -> Vec<Blob>;
+        /// Joins like `join`, but goes on with the leases of an earlier life that have not run out, and lists them.
+        Resume: fn resume(spec: WorkerSpec, protocol: u32) -> (Welcome, Vec<(LeaseId, Job)>);
+        /// A token with which a pod can do this job, and nothing else.
+        JobToken: fn job_token(lease: LeaseId) -> String;
+        /// What a pod is to do. Absent once the lease has ended.
+        Briefing: fn briefing(lease: LeaseId, protocol: u32) -> Option<(Welcome, Job)>;
+        /// A pod's form of `renew`, which extends nothing. Absent means: end the job.
+        Standing: fn standing(lease: LeaseId) -> Option<Standing>;
+        /// Refuses an attempt's pod from now on, while the lease stays. False if there is no such attempt.
+        Recall: fn recall(lease: LeaseId) -> bool;
     }
 }
 

@@ -4,6 +4,7 @@ mod caller;
 mod destinations;
 mod directory;
 pub mod home;
+pub mod job_token;
 pub mod jwt;
 mod keyring;
 pub mod passwords;

@@ -33,6 +33,14 @@ enum Command {
     Check(Box<check::Check>),
     #[command(flatten)]
     Client(Box<client::Command>),
+    /// Run the one job that a pod was made for.
+    #[cfg(feature = "kubernetes")]
+    #[command(hide = true)]
+    RunJob {
+        lease: i64,
+        #[command(flatten)]
+        worker: Box<worker::Worker>,
+    },
     /// End the tasks of the worker that started this process, should it die or freeze.
     #[command(hide = true)]
     Supervise,
@@ -65,6 +73,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Serve(serve) => serve.run().await.map(|()| ExitCode::SUCCESS),
             Command::Worker(worker) => worker.run().await.map(|()| ExitCode::SUCCESS),
             Command::Check(check) => check.run().await,
+            #[cfg(feature = "kubernetes")]
+            Command::RunJob { lease, worker } => worker.run_job(lease).await.map(|()| ExitCode::SUCCESS),
             Command::Client(_) | Command::Supervise => unreachable!("they need no threads"),
         }
     });

@@ -22,10 +22,28 @@ pub struct Worker {
     credentials: Credentials,
     #[command(flatten)]
     logging: Logging,
+    #[cfg(feature = "kubernetes")]
+    #[command(flatten)]
+    pods: worker::pods::PodSettings,
 }
 
 impl Worker {
     pub async fn run(self) -> anyhow::Result<()> {
+        let (remote, settings) = self.connect()?;
+        #[cfg(feature = "kubernetes")]
+        if self.pods.kubernetes {
+            return worker::pods::run(remote, settings, self.pods, &self.grpc_url, shutdown_signal()?).await;
+        }
+        tokio::spawn(worker::run(remote, settings, shutdown_signal()?)).await?
+    }
+
+    #[cfg(feature = "kubernetes")]
+    pub async fn run_job(self, lease: i64) -> anyhow::Result<()> {
+        let (remote, settings) = self.connect()?;
+        worker::pods::run_job(remote, settings, crate::model::ids::LeaseId(lease), shutdown_signal()?).await
+    }
+
+    fn connect(&self) -> anyhow::Result<(Arc<Remote>, worker::Settings)> {
         self.logging.start()?;
         anyhow::ensure!(self.local.slots > 0, "a worker needs at least one slot (DAGWIND_SLOTS)");
         prepare(&self.local)?;
@@ -33,6 +51,6 @@ impl Worker {
         let remote = Remote::new(&self.grpc_url, &authorization, self.credentials.authority()?.as_deref())?;
         let queues = Some(self.local.queues().unwrap_or_else(|| vec![DEFAULT_QUEUE.into()]));
         let settings = worker::Settings { queues, separate: true, ..worker_settings(&self.local) };
-        tokio::spawn(worker::run(Arc::new(remote), settings, shutdown_signal()?)).await?
+        Ok((Arc::new(remote), settings))
     }
 }

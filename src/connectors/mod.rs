@@ -7,6 +7,8 @@ mod fault;
 #[cfg(feature = "hive")]
 pub mod hive;
 pub mod http;
+#[cfg(feature = "kubernetes")]
+pub mod kubernetes;
 #[cfg(feature = "email")]
 pub mod smtp;
 #[cfg(feature = "sql")]

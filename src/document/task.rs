@@ -101,6 +101,7 @@ impl Reader<'_> {
         if let Some(operator) = operator {
             self.prepare_templates(operator, &mut arguments, &place);
         }
+        form.do_xcom_push = form.do_xcom_push.or(operator.map(|operator| operator.pushes_xcom));
         let is_marker = operator.is_some_and(|operator| operator.kind == Kind::Marker);
         self.wiring.add_task(scope, listed(form.upstream.take()), std::mem::take(&mut form.upstream_labels));
         let task = TaskSpec {

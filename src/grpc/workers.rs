@@ -34,6 +34,15 @@ impl WorkersDoor {
         caller.require(Action::Create, Resource::Workers).map_err(Error::from)?;
         Ok(caller)
     }
+
+    /// The job that a pod's request is limited to. Nothing, once the sender is admitted as a worker.
+    async fn limit_of<T: Sync>(&self, request: &Request<T>) -> Result<Option<LeaseId>, Status> {
+        let authorization = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
+        match authorization.and_then(|authorization| self.0.job_of(authorization)) {
+            Some(lease) => Ok(Some(lease)),
+            None => self.admit(request).await.map(|_| None),
+        }
+    }
 }
 
 #[tonic::async_trait]
@@ -49,14 +58,20 @@ impl Workers for WorkersDoor {
     }
 
     async fn call(&self, request: Request<Payload>) -> Result<Response<Payload>, Status> {
-        self.admit(&request).await?;
+        let limit = self.limit_of(&request).await?;
         let call: WorkerCall = read(&request.into_inner().json)?;
+        if let Some(own) = limit {
+            self.0.admit_call(own, &call).await?;
+        }
         write(&call.answer(&self.0).await?).map(Response::new)
     }
 
     async fn call_for_job(&self, request: Request<JobPayload>) -> Result<Response<Payload>, Status> {
-        self.admit(&request).await?;
+        let limit = self.limit_of(&request).await?;
         let JobPayload { lease, json } = request.into_inner();
+        if let Some(own) = limit {
+            self.0.admit_job(own, LeaseId(lease)).await?;
+        }
         let call: JobCall = read(&json)?;
         write(&call.answer(&*self.0.for_job(LeaseId(lease))).await?).map(Response::new)
     }

@@ -192,6 +192,8 @@ pub enum Outcome {
     },
     /// The worker ended it, on an order or because it is shutting down. Unless that was ordered, it counts as lost.
     Stopped,
+    /// Its pod was taken away. The text completes "the attempt ended because …".
+    Lost(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -39,6 +39,15 @@ pub struct Welcome {
     pub airflow_config: BTreeMap<String, BTreeMap<String, String>>,
 }
 
+/// What a pod is told about the lease of its job.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    /// How long after asking it must end the job, unless it has asked again: as long as its worker may go on.
+    pub lasts: Span,
+    /// False once the job is to be stopped.
+    pub is_wanted: bool,
+}
+
 /// Three times that follow from the lease, spaced so that a silent worker's tasks are dead before they are retried.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LeaseTerms {

@@ -14,6 +14,8 @@ mod file;
 mod hive;
 mod host;
 mod http;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod literal;
 pub mod remote;
 pub mod sensor;
@@ -214,6 +216,12 @@ fn launch(operator: &str, launch: Launch) -> Result<BoxFuture<'static, Ending>, 
         declared::HivePartitionSensor::NAME => launch.sensor(|sensor: declared::HivePartitionSensor| sensor),
         #[cfg(feature = "hive")]
         declared::NamedHivePartitionSensor::NAME => launch.sensor(|sensor: declared::NamedHivePartitionSensor| sensor),
+        #[cfg(feature = "kubernetes")]
+        declared::KubernetesPod::NAME => launch.action::<declared::KubernetesPod>(),
+        #[cfg(feature = "kubernetes")]
+        declared::SparkKubernetes::NAME => launch.action::<declared::SparkKubernetes>(),
+        #[cfg(feature = "kubernetes")]
+        declared::SparkKubernetesSensor::NAME => launch.sensor(kubernetes::SparkLookout::new),
         name => return Err(unknown(name)),
     };
     started.map_err(|error| Failure::new(format!("{operator}: {error}")))

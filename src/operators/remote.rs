@@ -151,6 +151,8 @@ async fn abort_any(task: &Task) -> Result<(), Failure> {
     abort_if::<super::aws::Steps>(task).await?;
     #[cfg(feature = "aws")]
     abort_if::<super::aws::PartialCopy>(task).await?;
+    #[cfg(feature = "kubernetes")]
+    abort_if::<super::kubernetes::Workload>(task).await?;
     Ok(())
 }
 

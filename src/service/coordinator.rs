@@ -12,8 +12,8 @@ use crate::{
         dag::{Manifest, Version},
         event::Event,
         ids::{LeaseId, VersionId, WorkerId},
-        job::{Failure, Order, Outcome, Receipt, Report},
-        worker::{PROTOCOL_VERSION, Welcome, WorkerSpec},
+        job::{Failure, Job, Order, Outcome, Receipt, Report},
+        worker::{PROTOCOL_VERSION, Standing, Welcome, WorkerSpec},
     },
     scheduler::StepError,
     store::{StoreError, workers},
@@ -33,21 +33,31 @@ impl Coordinator for Service {
 #[async_trait]
 impl WorkerCalls for Service {
     async fn join(&self, spec: WorkerSpec, protocol: u32) -> CallResult<Welcome> {
-        if protocol != PROTOCOL_VERSION {
-            return Err(CallError::Refused(format!(
-                "the worker speaks protocol {protocol} and the server {PROTOCOL_VERSION}; run the same dagwind on both"
-            )));
-        }
-        let terms = self.settings.lease_terms();
-        let joined = self.scheduler.transact(move |conn, announcement| {
-            announcement.touched.capacity = true;
-            announcement
-                .events
-                .push(Event::named("worker.joined").with_extra(&serde_json::json!({"worker": spec.name})));
-            workers::join(conn, &spec, terms.expire_after())
-        });
-        let (limits, timezone) = (self.settings.limits, self.settings.timezone);
-        Ok(Welcome { worker: joined.await?, terms, limits, timezone, airflow_config: self.airflow_config() })
+        self.enrol(spec, protocol, false).await
+    }
+
+    async fn resume(&self, spec: WorkerSpec, protocol: u32) -> CallResult<(Welcome, Vec<(LeaseId, Job)>)> {
+        let welcome = self.enrol(spec, protocol, true).await?;
+        let worker = welcome.worker;
+        Ok((welcome, self.scheduler.inspect(move |board| board.jobs_of(worker)).await?))
+    }
+
+    async fn job_token(&self, lease: LeaseId) -> CallResult<String> {
+        Ok(self.issue_job_token(lease)?)
+    }
+
+    async fn briefing(&self, lease: LeaseId, protocol: u32) -> CallResult<Option<(Welcome, Job)>> {
+        require_protocol(protocol)?;
+        let found = self.scheduler.inspect(move |board| board.lease(lease).zip(board.leased_job(lease))).await?;
+        Ok(found.map(|(lease, job)| (self.welcome(lease.worker), job)))
+    }
+
+    async fn standing(&self, lease: LeaseId) -> CallResult<Option<Standing>> {
+        self.standing_of(lease).await
+    }
+
+    async fn recall(&self, lease: LeaseId) -> CallResult<bool> {
+        Ok(self.scheduler.apply(Vec::new(), move |board| Ok(board.recall(lease))).await?)
     }
 
     async fn renew(&self, worker: WorkerId) -> CallResult<bool> {
@@ -97,7 +107,34 @@ impl WorkerCalls for Service {
     }
 }
 
+fn require_protocol(protocol: u32) -> CallResult<()> {
+    if protocol == PROTOCOL_VERSION {
+        return Ok(());
+    }
+    Err(CallError::Refused(format!(
+        "the worker speaks protocol {protocol} and the server {PROTOCOL_VERSION}; run the same dagwind on both"
+    )))
+}
+
 impl Service {
+    async fn enrol(&self, spec: WorkerSpec, protocol: u32, resumes: bool) -> CallResult<Welcome> {
+        require_protocol(protocol)?;
+        let lasts = self.settings.lease_terms().expire_after();
+        let joined = self.scheduler.transact(move |conn, announcement| {
+            announcement.touched.capacity = true;
+            announcement
+                .events
+                .push(Event::named("worker.joined").with_extra(&serde_json::json!({"worker": spec.name})));
+            workers::join(conn, &spec, lasts, resumes)
+        });
+        Ok(self.welcome(joined.await?))
+    }
+
+    fn welcome(&self, worker: WorkerId) -> Welcome {
+        let (terms, limits, timezone) = (self.settings.lease_terms(), self.settings.limits, self.settings.timezone);
+        Welcome { worker, terms, limits, timezone, airflow_config: self.airflow_config() }
+    }
+
     pub(super) async fn plan(&self, id: VersionId) -> Result<Arc<crate::rules::plan::Plan>> {
         if let Some(plan) = self.scheduler.plans().cached(id) {
             return Ok(plan);

@@ -21,6 +21,7 @@ mod log_archive;
 pub mod logs;
 mod markers;
 pub mod monitoring;
+mod pods;
 pub mod pools;
 mod removal;
 pub mod rendering;

@@ -145,7 +145,7 @@ fn reload_chores(conn: &mut PgConnection, board: &mut Board, ids: &BTreeSet<Chor
         chores::table.filter(chores::id.eq_any(ids.iter().map(|id| id.0).collect::<Vec<_>>())).load(conn)?;
     ids.iter().for_each(|&id| board.put_chore(id, None));
     for (id, chore, queue, lease, worker) in rows {
-        let lease = lease.zip(worker).map(|(id, worker)| Lease { id, worker, stopping: false });
+        let lease = lease.zip(worker).map(|(id, worker)| Lease::new(id, worker));
         board.put_chore(id, Some(ChoreRecord { chore: chore.0.into(), queue: queue.map(|queue| queue.0), lease }));
     }
     Ok(())

@@ -6,7 +6,7 @@ use diesel::{
     dsl::{exists, now},
     pg::data_types::PgInterval,
     prelude::*,
-    sql_types::Timestamptz,
+    sql_types::{Bool, Timestamptz},
 };
 
 use super::{
@@ -56,9 +56,11 @@ fn interval(length: Duration) -> PgInterval {
     PgInterval::from_microseconds(length.as_micros().try_into().unwrap_or(i64::MAX))
 }
 
-/// Adds a worker in place of any earlier life of the same name.
-pub fn join(conn: &mut PgConnection, spec: &WorkerSpec, lasts: Duration) -> StoreResult<WorkerId> {
-    diesel::delete(workers::table.filter(workers::name.eq(&*spec.name))).execute(conn)?;
+/// Adds a worker in place of any earlier life of the same name. One that `resumes` keeps that life's id, and so its
+/// leases, unless they have run out.
+pub fn join(conn: &mut PgConnection, spec: &WorkerSpec, lasts: Duration, resumes: bool) -> StoreResult<WorkerId> {
+    let is_over = workers::expires_at.le(now).or((!resumes).into_sql::<Bool>());
+    diesel::delete(workers::table.filter(workers::name.eq(&*spec.name)).filter(is_over)).execute(conn)?;
     let queues: Option<Vec<&str>> = spec.queues.as_ref().map(|queues| queues.iter().map(|queue| &**queue).collect());
     if spec.separate {
         let rows: Vec<_> = queues.iter().flatten().map(|queue| reserved_queues::queue.eq(*queue)).collect();
@@ -73,7 +75,16 @@ pub fn join(conn: &mut PgConnection, spec: &WorkerSpec, lasts: Duration) -> Stor
         workers::slots.eq(i32::try_from(spec.slots).unwrap_or(i32::MAX)),
         workers::expires_at.eq(now.into_sql::<Timestamptz>() + interval(lasts)),
     );
-    Ok(diesel::insert_into(workers::table).values(row).returning(workers::id).get_result(conn)?)
+    let insert = diesel::insert_into(workers::table).values(row.clone()).on_conflict(workers::name);
+    let resumed = (row, workers::draining.eq(false), workers::renewed_at.eq(now));
+    Ok(insert.do_update().set(resumed).returning(workers::id).get_result(conn)?)
+}
+
+/// How long a worker's lease still runs.
+pub fn time_left(conn: &mut PgConnection, id: WorkerId) -> StoreResult<Option<Duration>> {
+    let moments = workers::table.find(id.0).select((workers::expires_at, now.into_sql::<Timestamptz>()));
+    let moments: Option<(Timestamp, Timestamp)> = moments.first(conn).optional()?;
+    Ok(moments.and_then(|(expires_at, present)| (expires_at - present).to_std().ok()))
 }
 
 /// Returns false if the lease has run out; it is never brought back.

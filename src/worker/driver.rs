@@ -29,6 +29,10 @@ pub fn spawn(job: Arc<Job>) {
 }
 
 async fn attend(job: &Arc<Job>) {
+    #[cfg(feature = "kubernetes")]
+    if let Some(fleet) = &job.life.worker.fleet {
+        return Box::pin(super::pods::attend(fleet, job)).await;
+    }
     let mut running = None;
     let wind_up = match unless_interrupted(job, Box::pin(prepare(job))).await {
         Ok(prepared) => {
@@ -84,6 +88,8 @@ async fn wind_up(job: &Arc<Job>, running: Option<Running>, ended: Result<Outcome
             job.log("The worker is shutting down, and hands this wait over");
             return job.close(Outcome::Stopped);
         }
+        #[cfg(feature = "kubernetes")]
+        Err(Cut::Interrupted(Interruption::Eviction)) => return job.fall_silent("The pod is being ended").await,
         Err(Cut::Interrupted(Interruption::Stop)) => {
             job.log("Stopped on request");
             Outcome::Stopped

@@ -69,7 +69,16 @@ impl Life {
             () = self.drain(shutdown) => return self.leave().await,
         };
         tracing::warn!(%cause, "the worker has lost its lease, and ends its tasks");
-        *self.fence.lock() = Instant::now();
+        self.end().await;
+    }
+
+    pub(super) fn set_fence(&self, fence: Instant) {
+        *self.fence.lock() = fence;
+    }
+
+    /// Ends every job at once, and reports on none.
+    pub(super) async fn end(&self) {
+        self.set_fence(Instant::now());
         self.each_job(|job| job.interrupt(Interruption::Lost));
         process::end(Target::Worker(self.worker.launcher.tag()), Duration::ZERO).await;
         self.until_idle().await;
@@ -115,7 +124,7 @@ impl Life {
         }
     }
 
-    fn obey(self: &Arc<Self>, order: Order) {
+    pub(super) fn obey(self: &Arc<Self>, order: Order) {
         let mut jobs = self.jobs.lock();
         match order {
             Order::Start(lease, work) => {
@@ -136,11 +145,11 @@ impl Life {
         }
     }
 
-    fn each_job(&self, act: impl Fn(&Job)) {
+    pub(super) fn each_job(&self, act: impl Fn(&Job)) {
         self.jobs.lock().values().for_each(|job| act(job));
     }
 
-    async fn until_idle(&self) {
+    pub(super) async fn until_idle(&self) {
         loop {
             let idle = self.idle.notified();
             if self.jobs.lock().is_empty() {

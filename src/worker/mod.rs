@@ -9,6 +9,8 @@ mod identity;
 mod job;
 mod life;
 mod mapping;
+#[cfg(feature = "kubernetes")]
+pub mod pods;
 pub mod process;
 mod python;
 mod rendering;
@@ -62,6 +64,9 @@ struct Worker {
     dags: Cache<VersionId, Dag>,
     bundles: Bundles,
     outputs: mapping::Outputs,
+    /// Present if its jobs run in pods.
+    #[cfg(feature = "kubernetes")]
+    fleet: Option<Arc<pods::Fleet>>,
 }
 
 /// Works until `shutdown`, then lets its running tasks finish. It fails only if it cannot start or is refused.
@@ -70,19 +75,8 @@ pub async fn run(
     settings: Settings,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let identity = Identity::claim(&settings.home)?;
-    let mut supervisor = Supervisor::start(&identity).await.context("the worker's supervisor cannot be started")?;
-    let launcher = Arc::new(Launcher::new(identity.tag, !settings.separate));
-    let worker = Arc::new(Worker {
-        coordinator,
-        spec: identity.spec(&settings),
-        shells: Shells::new(launcher.clone()),
-        python: Python::new(&settings.home, settings.python.clone(), launcher.clone()),
-        launcher,
-        dags: Cache::keeping(1024),
-        bundles: Bundles::new(&settings.home),
-        outputs: Cache::keeping(16),
-    });
+    let (worker, mut supervisor, _identity) = Worker::start(coordinator, &settings).await?;
+    let worker = Arc::new(worker);
     // As a task, it hands an order to its job without a change of thread.
     let lives = tokio::spawn(async move {
         let ended = worker.live(&mut supervisor, &shutdown).await;
@@ -94,6 +88,29 @@ pub async fn run(
 }
 
 impl Worker {
+    /// The identity stays claimed for as long as it is kept.
+    async fn start(
+        coordinator: Arc<dyn Coordinator>,
+        settings: &Settings,
+    ) -> anyhow::Result<(Self, Supervisor, Identity)> {
+        let identity = Identity::claim(&settings.home)?;
+        let supervisor = Supervisor::start(&identity).await.context("the worker's supervisor cannot be started")?;
+        let launcher = Arc::new(Launcher::new(identity.tag, !settings.separate));
+        let worker = Self {
+            coordinator,
+            spec: identity.spec(settings),
+            shells: Shells::new(launcher.clone()),
+            python: Python::new(&settings.home, settings.python.clone(), launcher.clone()),
+            launcher,
+            dags: Cache::keeping(1024),
+            bundles: Bundles::new(&settings.home),
+            outputs: Cache::keeping(16),
+            #[cfg(feature = "kubernetes")]
+            fleet: None,
+        };
+        Ok((worker, supervisor, identity))
+    }
+
     async fn live(self: &Arc<Self>, supervisor: &mut Supervisor, shutdown: &CancellationToken) -> anyhow::Result<()> {
         let join = || async {
             let asked_at = tokio::time::Instant::now();

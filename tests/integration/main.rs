@@ -8,6 +8,8 @@ mod cross_dag;
 mod deployment;
 mod documents;
 mod faults;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod layers;
 mod python;
 mod replicas;

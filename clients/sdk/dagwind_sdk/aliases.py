@@ -8,6 +8,8 @@ A row says: from this module, these names, at these paths below `airflow`.
 - The path `.` is `airflow` itself, and `~x` is both `x` and `providers.standard.x`.
 """
 
+_K8S = "providers.cncf.kubernetes"
+
 ALIASES: list[tuple[str, str, str]] = [
     # The graph.
     (".graph.dag", "DAG", ". models models.dag sdk sdk.definitions.dag"),
@@ -114,6 +116,20 @@ ALIASES: list[tuple[str, str, str]] = [
         "send_slack_webhook_notification=SlackWebhookNotifier",
         "providers.slack.notifications.slack_webhook",
     ),
+    # Kubernetes.
+    (".operators.builtin", "KubernetesPodOperator", f"{_K8S}.operators.pod {_K8S}.operators.kubernetes_pod"),
+    (".operators.builtin", "KubernetesPodOperator", "contrib.operators.kubernetes_pod_operator"),
+    (".operators.builtin", "SparkKubernetesOperator", f"{_K8S}.operators.spark_kubernetes"),
+    (".operators.builtin", "SparkKubernetesSensor", f"{_K8S}.sensors.spark_kubernetes"),
+    (".operators.kubernetes", "OnFinishAction", f"{_K8S}.utils.pod_manager {_K8S}.operators.pod"),
+    (".operators.kubernetes", "Secret", f"{_K8S}.secret kubernetes.secret contrib.kubernetes.secret"),
+    (".operators.kubernetes", "Volume", f"{_K8S}.backcompat.volume kubernetes.volume contrib.kubernetes.volume"),
+    (".operators.kubernetes", "VolumeMount", f"{_K8S}.backcompat.volume_mount kubernetes.volume_mount"),
+    (".operators.kubernetes", "VolumeMount", "contrib.kubernetes.volume_mount"),
+    (".operators.kubernetes", "Port Resources", f"{_K8S}.backcompat.pod kubernetes.pod contrib.kubernetes.pod"),
+    (".operators.kubernetes", "PodRuntimeInfoEnv", f"{_K8S}.backcompat.pod_runtime_info_env"),
+    (".operators.kubernetes", "PodRuntimeInfoEnv", "kubernetes.pod_runtime_info_env"),
+    (".operators.kubernetes", "PodRuntimeInfoEnv", "contrib.kubernetes.pod_runtime_info_env"),
     # What a running task uses.
     (".context", "get_current_context", "~operators.python sdk sdk.definitions.context"),
     (".context", "Context", "utils.context models.taskinstance sdk sdk.definitions.context"),

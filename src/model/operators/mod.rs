@@ -6,6 +6,7 @@ mod branch;
 mod calendar;
 mod cross;
 mod http;
+mod kubernetes;
 mod messages;
 mod sensors;
 mod sql;
@@ -18,6 +19,7 @@ pub use basic::*;
 pub use branch::*;
 pub use calendar::*;
 pub use cross::*;
+pub use kubernetes::*;
 pub use messages::*;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 pub use sensors::*;
@@ -57,6 +59,9 @@ static CATALOG: LazyLock<Vec<Operator>> = LazyLock::new(|| {
         Operator::of::<EmrStepSensor>(),
         Operator::of::<HivePartitionSensor>(),
         Operator::of::<NamedHivePartitionSensor>(),
+        Operator::of::<KubernetesPod>(),
+        Operator::of::<SparkKubernetes>(),
+        Operator::of::<SparkKubernetesSensor>(),
     ]
 });
 
@@ -78,6 +83,8 @@ pub enum Syntax {
     Sql,
     /// YAML or JSON, where the whole field is text. The strings inside a list or mapping are plain text.
     Manifest,
+    /// A command, argument or variable of a container, in which Kubernetes expands `$(NAME)`.
+    Container,
     Html,
     /// Slack's markup.
     Slack,
@@ -105,6 +112,8 @@ pub trait Arguments: DeserializeOwned + JsonSchema {
     const NAME: &'static str;
     const ALIASES: &'static [&'static str] = &[];
     const KIND: Kind = Kind::Action;
+    /// The default of `do_xcom_push`.
+    const PUSHES_XCOM: bool = true;
     /// The fields whose strings, at any depth, are templates.
     const TEMPLATED: &'static [(&'static str, Syntax)] = &[];
     /// A templated string with one of these endings names a file that holds the template.
@@ -137,6 +146,7 @@ pub struct Operator {
     pub name: &'static str,
     pub aliases: &'static [&'static str],
     pub kind: Kind,
+    pub pushes_xcom: bool,
     pub templated: &'static [(&'static str, Syntax)],
     pub template_extensions: &'static [&'static str],
     pub schema: fn(&mut SchemaGenerator) -> Schema,
@@ -153,6 +163,7 @@ impl Operator {
             name: A::NAME,
             aliases: A::ALIASES,
             kind: A::KIND,
+            pushes_xcom: A::PUSHES_XCOM,
             templated: A::TEMPLATED,
             template_extensions: A::TEMPLATE_EXTENSIONS,
             schema: A::json_schema,

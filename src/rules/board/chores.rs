@@ -61,7 +61,7 @@ impl Board {
                     workers.map(|(id, slots, load)| (slots.saturating_sub(load.map_or(0, |load| load.chores)), id));
                 let Some((1.., worker)) = free.max() else { break };
                 let lease = LeaseId(self.fresh_id());
-                self.lease_chore(id, Some(Lease { id: lease, worker, stopping: false }));
+                self.lease_chore(id, Some(Lease::new(lease, worker)));
                 self.changes.starts.push((worker, lease, Job::Chore(self.chores[&id].chore.clone())));
             }
         }
@@ -75,7 +75,7 @@ impl Board {
         }
         match &report.outcome {
             None => {}
-            Some(Outcome::Stopped) => self.lease_chore(id, None),
+            Some(Outcome::Stopped | Outcome::Lost(_)) => self.lease_chore(id, None),
             Some(outcome) => {
                 self.change_chore(id, None);
                 if is_awaited {

@@ -133,7 +133,7 @@ impl Board {
         }
         let ready_since = self.instance(spot).queued_at.filter(|_| is_new_try && worker.is_some());
         self.changes.waits.extend(ready_since.map(|since| now - since));
-        let lease = worker.map(|worker| Lease { id: LeaseId(self.fresh_id()), worker, stopping: false });
+        let lease = worker.map(|worker| Lease::new(LeaseId(self.fresh_id()), worker));
         let host = worker.map(|worker| &self.capacity.workers[&worker].spec);
         let (hostname, unixname) = host.map(|host| (host.hostname.clone(), host.unixname.clone())).unzip();
         self.change(spot, |instance| {

@@ -9,6 +9,7 @@ mod datasets;
 mod dispatch;
 mod expansion;
 mod figures;
+mod leases;
 mod ledger;
 mod live_run;
 mod load;

@@ -92,6 +92,15 @@ pub struct Lease {
     pub worker: WorkerId,
     #[serde(default, skip_serializing_if = "is_default")]
     pub stopping: bool,
+    /// Whether its pod has been given up, and is refused from now on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recalled: bool,
+}
+
+impl Lease {
+    pub fn new(id: LeaseId, worker: WorkerId) -> Self {
+        Self { id, worker, stopping: false, recalled: false }
+    }
 }
 
 /// What a task returned, as far as expanding over it goes.

@@ -44,10 +44,11 @@ impl Board {
         }
         self.take_news(spot, key, report);
         let Some(outcome) = &report.outcome else { return };
-        if *outcome == Outcome::Stopped {
-            return self.lose(spot, "its worker shut down");
+        match outcome {
+            Outcome::Stopped => return self.lose(spot, "its worker shut down"),
+            Outcome::Lost(how) => return self.lose(spot, how),
+            _ => self.change(spot, release),
         }
-        self.change(spot, release);
         match outcome {
             Outcome::Succeeded(success) => match self.unmappable_output(spot) {
                 Some(failure) => {
@@ -61,7 +62,7 @@ impl Board {
                 instance.state = if shown_as.is_underway() { *shown_as } else { TaskState::UpForReschedule };
                 (instance.course.due_at, instance.course.subject) = (Some(*until), Some(brief(subject)));
             }),
-            Outcome::Skipped | Outcome::Stopped => {
+            Outcome::Skipped | Outcome::Stopped | Outcome::Lost(_) => {
                 self.end(spot, TaskState::Skipped);
                 self.react_to_task(spot, Occasion::Skipped, None);
             }

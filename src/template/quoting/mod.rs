@@ -1,5 +1,6 @@
 //! Joins the author's text and the caller's so that the caller's stays text.
 
+mod container;
 mod manifest;
 mod markup;
 mod shell;
@@ -54,6 +55,7 @@ pub fn quote(segments: &[Segment], syntax: Syntax, dialect: Dialect) -> Result<S
         return Ok(segments.iter().map(Segment::text).collect());
     }
     let quoted = match syntax {
+        Syntax::Container => container::quote(segments),
         Syntax::Manifest => manifest::quote(segments),
         Syntax::Html => Ok(markup::quote(segments, escape_html)),
         Syntax::Slack => Ok(markup::quote(segments, escape_for_slack)),

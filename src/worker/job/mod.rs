@@ -59,6 +59,9 @@ pub(super) enum Interruption {
     Timeout(Span),
     /// It only waits, which another worker can do as well.
     Shutdown,
+    /// Its pod is being taken away. The outcome is left to the worker that can see why.
+    #[cfg(feature = "kubernetes")]
+    Eviction,
     /// Its lease has ended, so nothing more is reported.
     Lost,
 }
@@ -119,6 +122,12 @@ impl Job {
 
     pub async fn until_ending(&self) {
         self.until(|state| state.interruption.is_some()).await;
+    }
+
+    #[cfg(feature = "kubernetes")]
+    pub(super) async fn interruption(&self) -> Interruption {
+        self.until_ending().await;
+        self.state.lock().interruption.unwrap_or(Interruption::Lost)
     }
 
     pub(super) async fn until_lost(&self) {
@@ -211,6 +220,20 @@ impl Job {
         self.change_log(|log, limit| log.finish(&self.masker, limit));
         self.post(|news| news.report.outcome = Some(outcome));
         self.hurry();
+    }
+
+    /// Sends the rest of the log, and no outcome.
+    #[cfg(feature = "kubernetes")]
+    pub(super) async fn fall_silent(&self, last_line: &str) {
+        self.release_log();
+        self.log(last_line);
+        self.change_log(|log, limit| log.finish(&self.masker, limit));
+        self.until(|state| state.log.backlog() == 0 || state.is_lost()).await;
+        self.post(|_| ());
+        tokio::select! {
+            () = self.flush() => self.interrupt(Interruption::Lost),
+            () = self.until_lost() => {}
+        }
     }
 
     fn log_at(&self, level: &str, line: &str) {

@@ -99,6 +99,11 @@ impl Job {
         self.change(|state| change(&mut state.log, self.welcome().limits.max_log_bytes));
     }
 
+    #[cfg(feature = "kubernetes")]
+    pub(in crate::worker) fn number_reports_from(&self, sequence: i32) {
+        self.state.lock().outbox.sequence = sequence;
+    }
+
     /// Has the news sent at once.
     pub(super) fn hurry(&self) {
         self.change(|state| state.outbox.is_urgent |= state.outbox.news.is_some());

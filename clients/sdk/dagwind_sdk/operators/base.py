@@ -204,6 +204,11 @@ class BaseOperator(TaskSettings, Bracket, LoggingMixin):
             raise Unsupported("dagwind does not honour `wait_for_past_depends_before_skipping`; remove it")
 
     @classmethod
+    def modernised(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments, with those that older versions of the operator took in today's form."""
+        return arguments
+
+    @classmethod
     def argument_names(cls) -> set[str]:
         constructors = (vars(base).get("__init__") for base in cls.__mro__)
         named = {name for init in constructors if hasattr(init, "takes") for name in vars(init)["takes"].names[1:]}

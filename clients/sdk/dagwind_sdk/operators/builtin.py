@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 from .. import channel, dates, settings, xcom
 from ..context import get_current_context
+from ..manifests import as_manifest, is_model
 from ..signatures import determine_kwargs
 from .base import BaseOperator, defaults_for
 from .mapped import OperatorPartial
@@ -46,6 +47,8 @@ def plain(value: Any) -> Any:
         return value.decode()
     if type(value).__name__ in ("Decimal", "UUID"):
         return str(value)
+    if is_model(value):
+        return plain(as_manifest(value))
     raise TypeError(f"a built-in operator cannot take {value!r}")
 
 
@@ -228,9 +231,11 @@ def builtin_class(name: str) -> type[BuiltinOperator]:
     if name != declaration["name"]:
         waits_deferred = {"deferrable": True} if name.endswith("Async") else {}
         return type(name, (builtin_class(declaration["name"]),), {"builtin_name": name, **waits_deferred})
+    from .kubernetes import PodOperator
     from .services import BASES
 
-    base = (_WITH_FUNCTIONS | BASES).get(name, BuiltinSensor if declaration["kind"] == "sensor" else BuiltinOperator)
+    bases = {**_WITH_FUNCTIONS, **BASES, "KubernetesPodOperator": PodOperator}
+    base = bases.get(name, BuiltinSensor if declaration["kind"] == "sensor" else BuiltinOperator)
     namespace = {field: about["default"] for field, about in declaration["fields"].items()}
     namespace |= {"builtin_name": name, "declaration": declaration}
     namespace |= {"template_fields": tuple(declaration["templated"]), "template_ext": tuple(declaration["extensions"])}

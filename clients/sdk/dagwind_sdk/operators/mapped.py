@@ -16,7 +16,7 @@ from .base import COMMON_ARGUMENTS, BaseOperator, defaults_for
 
 class OperatorPartial:
     def __init__(self, operator_class: type[BaseOperator], arguments: dict[str, Any]) -> None:
-        self.operator_class, self.kwargs = operator_class, arguments
+        self.operator_class, self.kwargs = operator_class, operator_class.modernised(arguments)
 
     def expand(self, **product: Any) -> MappedOperator:
         for name in product:
@@ -39,6 +39,7 @@ class MappedOperator(BaseOperator):
         """The underscores keep these apart from the names in `default_args`."""
         self.operator_class, self.expansion, self._strict = _class, _expansion, _strict
         self.template_fields, self.template_ext = _class.template_fields, _class.template_ext
+        self.do_xcom_push = _class.do_xcom_push
         own_names = _class.argument_names() - COMMON_ARGUMENTS
         self._defaults = {name: value for name, value in defaults_for(_given).items() if name in own_names}
         self.partial_kwargs = {name: value for name, value in _given.items() if name in own_names}

@@ -12,6 +12,7 @@ from ..datasets import Dataset, DatasetAlias
 from ..exceptions import AirflowException, Unsupported
 from ..graph.dag import DAG
 from ..graph.group import TaskGroup
+from ..manifests import as_manifest
 from ..operators.base import BaseOperator
 from ..operators.mapped import MappedOperator
 from ..operators.sensor import BaseSensorOperator, pacing
@@ -128,7 +129,7 @@ def _describe_task(task: BaseOperator, start: datetime | None, start_date_moves:
         "params": _params({name: param for name, param in own_params.items() if param is not inherited.get(name)}),
         "inlets": _datasets(task.inlets),
         "outlets": _datasets(task.outlets),
-        "executor_config": shown(task.executor_config),
+        "executor_config": shown(as_manifest(task.executor_config)),
         "reactions": _task_reactions(task),
     }
     return _given(fields | place(task))
