@@ -6,6 +6,7 @@ pod that is deleted by force go on running, as they would on a node that is cut 
 """
 
 import base64
+import contextlib
 import http.server
 import json
 import os
@@ -134,10 +135,8 @@ class Container:
             self.lines.append((datetime.now(UTC), line))
 
     def send(self, number, whole_group=False):
-        try:
+        with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, number) if whole_group else self.process.send_signal(number)
-        except ProcessLookupError:
-            pass
 
     def stop(self, grace):
         self.send(signal.SIGTERM)
@@ -209,7 +208,7 @@ def catches_term(pid):
 
 
 class Logs(http.server.BaseHTTPRequestHandler):
-    """Like a real node now and then, it ends a followed log early: after every second line."""
+    """Like a real node now and then, it ends a followed log early: after two new lines."""
 
     def do_GET(self):
         url = urllib.parse.urlparse(self.path)
@@ -249,10 +248,8 @@ def register_node():
 
 
 def close_in_order(connection):
-    try:
+    with contextlib.suppress(OSError):
         connection.unwrap()
-    except OSError:
-        pass
     connection.close()
 
 
@@ -294,7 +291,8 @@ try:
     print(json.dumps({"url": URL, "token": TOKEN, "certificate": f"{FOLDER}/tls.crt"}), flush=True)
     sys.stdin.read()
 finally:
-    sys.stderr = open(os.devnull, "w") if sys.exc_info()[0] is None else sys.stderr  # noqa: SIM115
+    # Threads lose their connections from here on.
+    threading.excepthook = lambda error: None
     for process in [*(container.process for container in containers.values()), *control_plane]:
         process.kill()
         process.wait()

@@ -31,7 +31,10 @@ async fn a_pod_is_built_from_its_arguments_and_gives_its_log_and_xcom() {
         'echo \'{"rows": 3}\' > /airflow/xcom/return.json',
         secrets=[Secret('env', 'login', 'logins', 'db')],
         pod_runtime_info_envs=[k8s.V1EnvVar(name='LAST', value='x')],
-        env_vars=[k8s.V1EnvVar('DAY', '{{ ds_nodash | length }}'), k8s.V1EnvVar('NOTE', '{{ dag_run.conf.note }}')],
+        env_vars=[
+            k8s.V1EnvVar(name='DAY', value='{{ ds_nodash | length }}'),
+            k8s.V1EnvVar(name='NOTE', value='{{ dag_run.conf.note }}'),
+        ],
         container_resources=k8s.V1ResourceRequirements(limits={'memory': '1Gi'}),
         tolerations=[k8s.V1Toleration(key='spot', operator='Exists', toleration_seconds=5, effect='NoExecute')],
         pod_template_file=os.path.join(os.path.dirname(__file__), 'pod.yaml.tmpl'),
@@ -41,11 +44,11 @@ async fn a_pod_is_built_from_its_arguments_and_gives_its_log_and_xcom() {
 
     class Mine(KubernetesPodOperator):
         def execute(self, context):
-            self.env_vars.append(k8s.V1EnvVar('B', '2'))
+            self.env_vars.append(k8s.V1EnvVar(name='B', value='2'))
             return super().execute(context)['sum']
 
     script = 'echo "{\\"sum\\": \\"$A$B\\"}" > /airflow/xcom/return.json'
-    pod('subclass', script, Mine, env_vars=[k8s.V1EnvVar('A', '{{ 1 }}')], do_xcom_push=True)
+    pod('subclass', script, Mine, env_vars=[k8s.V1EnvVar(name='A', value='{{ 1 }}')], do_xcom_push=True)
 "#;
     server.deploy_python("pods", &format!("{HEAD}{tasks}")).await;
     let run = server.trigger("pods", json!({"note": "$(DAY) $$ \"x\""})).await;
