@@ -27,7 +27,7 @@ async fn a_pod_is_built_from_its_arguments_and_gives_its_log_and_xcom() {
     import os
     pod(
         'Load_Data',
-        'for n in 1 2 3 4 5; do echo "line $n"; sleep 0.3; done; echo "$DAY <$NOTE> ${#LOGIN}"; '
+        'for n in 1 2 3 4 5; do echo "line $n"; sleep 0.3; done; echo "$DAY <$NOTE> $LOGIN"; '
         'echo \'{"rows": 3}\' > /airflow/xcom/return.json',
         secrets=[Secret('env', 'login', 'logins', 'db')],
         pod_runtime_info_envs=[k8s.V1EnvVar(name='LAST', value='x')],
@@ -57,7 +57,7 @@ async fn a_pod_is_built_from_its_arguments_and_gives_its_log_and_xcom() {
     assert_eq!(state, "success", "{log}\n{}", server.log(&run, "subclass", 1).await);
 
     let printed: Vec<&str> = log.lines().filter_map(|line| Some(line.split_once("[main] ")?.1)).collect();
-    assert_eq!(printed, ["line 1", "line 2", "line 3", "line 4", "line 5", "8 <$(DAY) $$ \"x\"> 7"]);
+    assert_eq!(printed, ["line 1", "line 2", "line 3", "line 4", "line 5", "8 <$(DAY) $$ \"x\"> hunter2"]);
     assert_eq!(server.xcom(&run, "Load_Data", "return_value").await, json!({"rows": 3}));
     assert_eq!(server.xcom(&run, "subclass", "return_value").await, "12");
     let [kept] = &namespace.pods().await[..] else { panic!("only the pod with `keep_pod` is left") };
