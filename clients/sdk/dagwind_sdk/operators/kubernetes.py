@@ -33,6 +33,12 @@ class Secret(dict[str, Any]):
     ) -> None:
         super().__init__(deploy_type=deploy_type, deploy_target=deploy_target, secret=secret, key=key, items=items)
 
+    def attach_to_pod(self, pod: Any) -> Any:
+        """The provider's own operators call this, such as the one behind `@task.kubernetes`."""
+        from ..providers.counterparts import counterpart
+
+        return counterpart("Secret")(**self).attach_to_pod(pod)
+
 
 # Airflow 1.10 had classes of its own for these parts of a pod.
 

@@ -75,3 +75,18 @@ def test_providers_are_discovered(bundle):
         from airflow.providers.postgres.hooks.gone import Hook
     """)
     assert "the installed release of apache-airflow-providers-postgres lacks it" in bundle.parse()["error"]
+
+
+def test_our_secret_serves_the_providers_operators(bundle):
+    bundle.body("""
+        from airflow.providers.cncf.kubernetes.operators.job import KubernetesJobOperator
+        from airflow.providers.cncf.kubernetes.secret import Secret
+        @task
+        def t():
+            job = KubernetesJobOperator(task_id="j", name="j", image="i", secrets=[Secret("env", "KEY", "vault", "k")])
+            job.hook = type("Hook", (), {"is_in_cluster": False, "get_namespace": lambda: "n"})
+            (variable,) = job.build_pod_request_obj().spec.containers[0].env
+            return [variable.name, variable.value_from.secret_key_ref.name]
+        t()
+    """)
+    assert bundle.run("t").value == ["KEY", "vault"]
