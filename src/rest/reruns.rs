@@ -147,8 +147,8 @@ struct ClearTaskInstances {
     /// Has no effect, since no DAG has a parent.
     #[serde(default, rename = "include_parentdag")]
     _include_parentdag: bool,
-    /// Queue a finished run again, without which its cleared tasks do not run. True by default.
-    #[serde(default = "yes")]
+    /// Queue a finished run again, without which its cleared tasks do not run.
+    #[serde(default)]
     reset_dag_runs: bool,
     /// Keep each run on the DAG version that it has, instead of moving it to the latest.
     #[serde(default)]

@@ -192,6 +192,7 @@ impl Clear {
             "end_date": options.date(&self.end_date)?, "only_failed": self.only_failed,
             "only_running": self.only_running, "include_upstream": self.upstream, "include_downstream": self.downstream,
             "include_subdags": !self.exclude_subdags, "keep_version": self.keep_version,
+            "reset_dag_runs": true,
         });
         let mut wishes = Vec::new();
         for dag_id in dags::matching(api, &self.dag_id, self.dag_regex)? {

@@ -3,7 +3,9 @@ use serde_json::{Value, json};
 use super::{ENDLESS, column, endless_pid, import, keeper_of, past_run, trigger_at};
 use crate::support::{Client, Reply, Server, eventually, is_alive};
 
-async fn clear(client: &Client, dag_id: &str, body: Value) -> Reply {
+/// Queues the run again, unless `body` says otherwise.
+async fn clear(client: &Client, dag_id: &str, mut body: Value) -> Reply {
+    body.as_object_mut().unwrap().entry("reset_dag_runs").or_insert(true.into());
     client.post(&format!("/dags/{dag_id}/clearTaskInstances"), body).await
 }
 

@@ -178,3 +178,38 @@ print(head['ContentType'], list(head['Metadata'].values()), s3.get_object_taggin
     lake.proxy.sees("DELETE /lake/stuck").await;
     assert_eq!(lake.boto(unfinished).await, "[]");
 }
+
+#[tokio::test]
+async fn finished_logs_move_to_s3_and_read_back_the_same() {
+    let lake = Lake::start().await;
+    let settings = [("DAGWIND_LOG_ARCHIVE", "s3://lake/logs/"), ("DAGWIND_LOG_ARCHIVE_AFTER", "0")];
+    let server = super::server_with(&settings).await;
+    let command = "echo 처음; until [ -e $SCRATCH/go ]; do sleep 0.05; done; seq 400000";
+    server
+        .deploy("talker", &format!("tasks: [{{task_id: talk, operator: BashOperator, bash_command: '{command}'}}]"))
+        .await;
+    let run = server.trigger("talker", json!({})).await;
+    server.logs(&run, "talk", "\n처음\n").await;
+    let as_json = async |query: &str| {
+        let request = server.request("GET", &format!("{run}/taskInstances/talk/logs/1{query}"));
+        server.send(request.header("Accept", "application/json")).await.ok()
+    };
+    let from_middle = format!("?full_content=true&token={}", as_json("").await["continuation_token"].as_str().unwrap());
+    std::fs::write(server.scratch().join("go"), "").unwrap();
+    let (whole, rest) = (server.ends(&run, "talk", "success").await, as_json(&from_middle).await);
+    assert!(whole.contains("\n400000\n") && !rest.to_string().contains("처음"));
+
+    // Without its connection, the archive has had to leave the log where it was.
+    server.add_connection("aws_default", lake.connection(lake.port)).await;
+    let has_moved = async || {
+        use diesel::prelude::*;
+        let mut conn = PgConnection::establish(server.database_url()).unwrap();
+        (dagwind::store::schema::log_chunks::table.count().get_result(&mut conn) == Ok(0_i64)).then_some(())
+    };
+    eventually("the log to leave the database", has_moved).await;
+    assert!(server.log(&run, "talk", 1).await == whole && as_json(&from_middle).await == rest);
+    let stored = lake.boto(
+        "print(sum(it['Size'] for it in s3.list_objects(Bucket='lake', Prefix='logs/dag_id=talker/')['Contents']))",
+    );
+    assert_eq!(stored.await.trim(), whole.len().to_string());
+}
