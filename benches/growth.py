@@ -323,7 +323,8 @@ def files(shrink: int) -> Figures:
         for name, count in {"small": 200, "large": 10_000}.items():
             # Only a chain of 200 runs; the rest wait for a pool with no slots.
             body = f"""
-    steps = [task(lambda: None, task_id=f"t{{n}}", pool="default_pool" if n < 200 else "none")() for n in range({count})]
+    steps = [task(lambda: None, task_id=f"t{{n}}", pool="default_pool" if n < 200 else "none")()
+             for n in range({count})]
     for before, after in zip(steps, steps[1:200]): before >> after"""
             upload(server, {f"{name}.py": PYTHON_DAG.format(name=name, body=body)})
             server.ok("POST", f"/dags/{name}/dagRuns", {"dag_run_id": "run"})
