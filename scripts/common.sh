@@ -44,24 +44,9 @@ install_with_apt() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
 }
 
-install_with_brew() {
-    has brew || fail "install Homebrew (https://brew.sh), which brings Postgres and Python"
-    has pkg-config || brew install pkgconf
-    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || brew install python
-    if ! has initdb; then
-        brew list postgresql@17 >/dev/null 2>&1 || brew install postgresql@17
-        PATH="$(brew --prefix postgresql@17)/bin:$PATH"
-    fi
-    PKG_CONFIG_PATH="$(pg_config --libdir)/pkgconfig:${PKG_CONFIG_PATH:-}"
-    export PKG_CONFIG_PATH
-}
-
 install_prerequisites() {
     has cargo || fail "install Rust first (https://rustup.rs)"
-    if [ "$(uname)" = Darwin ]; then
-        install_with_brew
-        return
-    fi
+    [ "$(uname)" = Linux ] || fail "dagwind runs on Linux; elsewhere, use the Dockerfile"
     local missing
     read -r -a missing <<<"$(missing_packages | xargs)"
     [ "${#missing[@]}" != 0 ] || return 0

@@ -4,6 +4,7 @@ use std::{fs::DirBuilder, net::TcpListener, os::unix::fs::DirBuilderExt, sync::A
 
 use anyhow::Context;
 use clap::Args;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -17,6 +18,9 @@ use crate::{
     store::{self, Db},
     worker,
 };
+
+/// Tasks inherit it, and some programs are slow to start under a much higher one.
+const OPEN_FILES: u64 = 65_536;
 
 #[derive(Args)]
 pub struct Serve {
@@ -89,6 +93,9 @@ fn policy(settings: &ServerSettings) -> Policy {
 }
 
 pub(super) fn prepare(local: &LocalSettings) -> anyhow::Result<()> {
+    // Each open wait, stream and task takes descriptors, and the usual soft limit is only 1,024.
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(OPEN_FILES)), hard)?;
     let made = DirBuilder::new().recursive(true).mode(0o700).create(&local.home);
     made.with_context(|| format!("cannot make the folder {} (DAGWIND_HOME)", local.home.display()))
 }

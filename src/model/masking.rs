@@ -70,7 +70,7 @@ fn visit(value: &mut Value, sensitive: bool, act: &mut impl FnMut(&mut Value, bo
                 visit(field, sensitive || is_sensitive(key) || (named_secret && key == "value"), act);
             }
         }
-        Value::String(_) => act(value, sensitive),
+        Value::String(_) | Value::Number(_) => act(value, sensitive),
         _ => {}
     }
 }
@@ -132,7 +132,11 @@ impl Masker {
     /// Masks the known secrets in every string, and [`redact`]s.
     pub fn mask_json(&self, value: &mut Value) {
         visit(value, false, &mut |leaf, sensitive| {
-            *leaf = if sensitive { MASK.into() } else { self.mask_text(leaf.as_str().unwrap_or_default()).into() };
+            if sensitive {
+                *leaf = MASK.into();
+            } else if let Value::String(text) = leaf {
+                *text = self.mask_text(text);
+            }
         });
     }
 

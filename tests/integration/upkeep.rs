@@ -3,7 +3,7 @@
 use chrono::{TimeDelta, Utc};
 use serde_json::{Value, json};
 
-use crate::support::{Client, Server, eventually};
+use crate::support::{Client, PASSWORD, Server, dagwind, eventually};
 
 const EXIT_AS_TOLD: &str =
     "tasks: [{task_id: work, operator: BashOperator, bash_command: 'exit {{ dag_run.conf.code }}'}]";
@@ -58,7 +58,10 @@ async fn cleaning_keeps_the_runs_that_later_ones_look_back_to() {
     assert_eq!(clean(json!({"before": Utc::now() - TimeDelta::hours(1), "dry_run": false})).await["dag_runs"], 0);
     let counted = clean(json!({"before": Utc::now()})).await;
     assert_eq!((&counted["dag_runs"], run_ids(&server).await.len()), (&json!(3), 5));
-    assert_eq!(clean(json!({"before": Utc::now(), "dry_run": false})).await, counted);
+    let mut command = dagwind();
+    command.args(["db", "clean", "-y", "-o", "json", "--clean-before-timestamp", &Utc::now().to_rfc3339()]);
+    let printed = command.env("DAGWIND_URL", &server.url).env("DAGWIND_PASSWORD", PASSWORD).output().unwrap().stdout;
+    assert_eq!(serde_json::from_slice::<Value>(&printed).unwrap(), counted);
     // The last success, and the last run.
     assert_eq!(run_ids(&server).await, ["r2", "r4"]);
     assert_eq!(server.get("/eventLogs?event=api.clean_history").await.ok()["total_entries"], 1);

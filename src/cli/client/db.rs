@@ -6,7 +6,10 @@ use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use diesel::PgConnection;
 
-use super::{Options, output::note};
+use super::{
+    Options,
+    output::{Consent, note},
+};
 use crate::{cli::postgres::Embedded, store};
 
 #[derive(Subcommand)]
@@ -14,6 +17,17 @@ pub enum Command {
     /// Bring the schema up to this version's. A server does the same when it starts.
     #[command(aliases = ["init", "upgrade"])]
     Migrate(Database),
+    /// Delete old runs, events and versions, through the server. What scheduling may still ask about stays.
+    Clean {
+        /// What ended before this date goes.
+        #[arg(long)]
+        clean_before_timestamp: String,
+        /// Only count.
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Fail unless the database can be reached.
     Check {
         #[command(flatten)]
@@ -40,6 +54,17 @@ impl Command {
             Self::Migrate(database) => {
                 let (mut conn, _embedded) = database.connect(options)?;
                 store::migrate(&mut conn).map(|()| note("The schema is up to date."))
+            }
+            Self::Clean { clean_before_timestamp, dry_run, consent } => {
+                let (api, before) = (options.api()?, options.date(&Some(clean_before_timestamp))?.unwrap_or_default());
+                if !dry_run {
+                    consent.ask(&format!("Delete the history from before {before}?"))?;
+                }
+                // Not `post`, which would give up on a long clean.
+                let request = api.request(reqwest::Method::POST, "/history/clean");
+                let cleaned = api.json(request.json(&serde_json::json!({"before": before, "dry_run": dry_run})))?;
+                note(if dry_run { "This would be deleted:" } else { "This was deleted:" });
+                options.output.record(&cleaned)
             }
             Self::Check { database, retry, retry_delay } => {
                 for _ in 0..retry {

@@ -208,9 +208,8 @@ impl Cluster {
         fchown(&file, Some(self.account.uid), None)?;
         writeln!(file, "{}", self.password)?;
         let inside = self.seen_by_server(folder);
-        let letters = if cfg!(target_os = "macos") { "en_US.UTF-8" } else { "C.UTF-8" };
         let mut initdb = self.command(&programs, "initdb", folder)?;
-        initdb.args(["-U", "dagwind", "-A", "scram-sha-256", "-E", "UTF8", "--locale=C", "--lc-ctype", letters]);
+        initdb.args(["-U", "dagwind", "-A", "scram-sha-256", "-E", "UTF8", "--locale=C", "--lc-ctype=C.UTF-8"]);
         initdb.arg("--pwfile").arg(inside.join("draft-password")).arg("-D").arg(inside.join("draft"));
         tracing::info!("creating a private Postgres in {}", self.folder.display());
         let status = initdb.status().context("initdb cannot be started")?;

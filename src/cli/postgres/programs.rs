@@ -13,14 +13,8 @@ use nix::unistd::{Gid, Uid, User};
 
 const OLDEST_MAJOR: u32 = 14;
 
-/// Where Debian, Red Hat, Homebrew and Postgres.app keep them, off the PATH.
-const PLACES: [&str; 5] = [
-    "/usr/lib/postgresql/*/bin",
-    "/usr/pgsql-*/bin",
-    "/opt/homebrew/opt/postgresql*/bin",
-    "/usr/local/opt/postgresql*/bin",
-    "/Applications/Postgres.app/Contents/Versions/*/bin",
-];
+/// Where Debian and Red Hat keep them, off the PATH.
+const PLACES: [&str; 2] = ["/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin"];
 
 #[derive(Clone, Copy)]
 pub struct Account {
@@ -53,8 +47,7 @@ impl Programs {
         Self::all(account).find(|programs| programs.major >= OLDEST_MAJOR).with_context(|| {
             format!(
                 "this machine has no Postgres server, version {OLDEST_MAJOR} or later; install one (`apt install \
-                 postgresql`, `dnf install postgresql-server` or `brew install postgresql@17`), or set \
-                 DAGWIND_DATABASE_URL"
+                 postgresql` or `dnf install postgresql-server`), or set DAGWIND_DATABASE_URL"
             )
         })
     }

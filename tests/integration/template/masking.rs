@@ -6,7 +6,7 @@ use serde_json::json;
 
 #[test]
 fn redacts_by_key_at_any_depth() {
-    let mut value = json!({"host": "a", "DB_Password": ["b", {"c": "d"}], "env": [{"name": "API_KEY", "value": "e"}]});
+    let mut value = json!({"host": "a", "DB_Password": ["b", {"c": 1234}], "env": [{"name": "API_KEY", "value": "e"}]});
     masking::redact(&mut value);
     assert_eq!(
         value,
