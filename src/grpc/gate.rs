@@ -19,7 +19,14 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub(super) struct Gate<Inner>(pub Service, pub Inner);
+pub(super) struct Gate<Inner>(pub Service, pub Admits, pub Inner);
+
+/// Whom a gate lets through, and so what it adds to a request: a [`Caller`], or the lease of a pod's job.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Admits {
+    Callers,
+    CallersAndJobs,
+}
 
 impl<Inner: NamedService> NamedService for Gate<Inner> {
     const NAME: &'static str = Inner::NAME;
@@ -40,16 +47,22 @@ where
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let (Self(service, mut inner), (mut head, body)) = (self.clone(), request.into_parts());
+        let (Self(service, admits, mut inner), (mut head, body)) = (self.clone(), request.into_parts());
         Box::pin(async move {
             let secured = || head.extensions.get::<TlsConnectInfo<TcpConnectInfo>>().map(TlsConnectInfo::get_ref);
             let address =
                 head.extensions.get::<TcpConnectInfo>().or_else(secured).and_then(TcpConnectInfo::remote_addr);
             let credentials = head.headers.get("authorization").and_then(|value| value.to_str().ok());
-            match service.authenticate(credentials, &Peer::default().at(address)).await {
-                Ok(caller) => head.extensions.insert(caller),
-                Err(error) => return Ok(Status::from(error).into_http()),
-            };
+            if let Some(lease) =
+                credentials.filter(|_| admits == Admits::CallersAndJobs).and_then(|token| service.job_of(token))
+            {
+                head.extensions.insert(lease);
+            } else {
+                match service.authenticate(credentials, &Peer::default().at(address)).await {
+                    Ok(caller) => head.extensions.insert(caller),
+                    Err(error) => return Ok(Status::from(error).into_http()),
+                };
+            }
             inner.call(http::Request::from_parts(head, body)).await
         })
     }

@@ -9,16 +9,11 @@ mod workers;
 
 use std::time::Duration;
 
-use tonic::{
-    Request, Status,
-    transport::{Identity, Server, ServerTlsConfig, server::TcpIncoming},
-};
+use tonic::transport::{Identity, Server, ServerTlsConfig, server::TcpIncoming};
 use tonic_health::ServingStatus;
 
-use crate::{
-    auth::{Caller, Peer},
-    service::Service,
-};
+use self::gate::{Admits, Gate};
+use crate::service::Service;
 
 /// The generated messages, clients and server traits.
 #[allow(clippy::all, clippy::cast_possible_truncation, clippy::unwrap_used, reason = "generated")]
@@ -64,8 +59,8 @@ pub async fn serve(service: Service, listener: tokio::net::TcpListener) -> anyho
     };
     let (health, health_service) = tonic_health::server::health_reporter();
     let router = server
-        .add_service(gate::Gate(service.clone(), api))
-        .add_service(workers::server(service))
+        .add_service(Gate(service.clone(), Admits::Callers, api))
+        .add_service(Gate(service.clone(), Admits::CallersAndJobs, workers::server(service)))
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);
@@ -79,10 +74,4 @@ pub async fn serve(service: Service, listener: tokio::net::TcpListener) -> anyho
         result = serving => Ok(result?),
         () = drained => Ok(()),
     }
-}
-
-/// Who sent a request, by the same `authorization` that REST takes.
-async fn caller_of<T: Sync>(service: &Service, request: &Request<T>) -> Result<Caller, Status> {
-    let credentials = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
-    Ok(service.authenticate(credentials, &Peer::default().at(request.remote_addr())).await?)
 }

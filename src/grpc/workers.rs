@@ -5,12 +5,9 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status};
 
-use super::{
-    caller_of,
-    proto::worker::{
-        AttachRequest, JobPayload, Payload,
-        workers_server::{Workers, WorkersServer},
-    },
+use super::proto::worker::{
+    AttachRequest, JobPayload, Payload,
+    workers_server::{Workers, WorkersServer},
 };
 use crate::{
     auth::{Action, Caller, Resource},
@@ -28,20 +25,19 @@ pub(super) fn server(service: Service) -> WorkersServer<WorkersDoor> {
     WorkersServer::new(WorkersDoor(service)).max_decoding_message_size(largest)
 }
 
-impl WorkersDoor {
-    async fn admit<T: Sync>(&self, request: &Request<T>) -> Result<Caller, Status> {
-        let caller = caller_of(&self.0, request).await?;
-        caller.require(Action::Create, Resource::Workers).map_err(Error::from)?;
-        Ok(caller)
-    }
+/// Who sent a request, who must be a worker.
+fn worker_of<T>(request: &Request<T>) -> Result<&Caller, Error> {
+    let caller =
+        request.extensions().get::<Caller>().ok_or_else(|| Error::forbidden("a job's token is not a worker's"))?;
+    caller.require(Action::Create, Resource::Workers)?;
+    Ok(caller)
+}
 
-    /// The job that a pod's request is limited to. Nothing, once the sender is admitted as a worker.
-    async fn limit_of<T: Sync>(&self, request: &Request<T>) -> Result<Option<LeaseId>, Status> {
-        let authorization = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
-        match authorization.and_then(|authorization| self.0.job_of(authorization)) {
-            Some(lease) => Ok(Some(lease)),
-            None => self.admit(request).await.map(|_| None),
-        }
+/// The job that a pod's request is limited to. Nothing, if the sender is a worker.
+fn limit_of<T>(request: &Request<T>) -> Result<Option<LeaseId>, Error> {
+    match request.extensions().get::<LeaseId>() {
+        Some(&lease) => Ok(Some(lease)),
+        None => worker_of(request).map(|_| None),
     }
 }
 
@@ -50,7 +46,7 @@ impl Workers for WorkersDoor {
     type AttachStream = BoxStream<'static, Result<Payload, Status>>;
 
     async fn attach(&self, request: Request<AttachRequest>) -> Result<Response<Self::AttachStream>, Status> {
-        let caller = self.admit(&request).await?;
+        let caller = worker_of(&request)?.clone();
         let AttachRequest { worker, held } = request.into_inner();
         let orders = self.0.attach(WorkerId(worker), held.into_iter().map(LeaseId).collect()).await?;
         let orders = UnboundedReceiverStream::new(orders).map(|order| write(&order));
@@ -58,7 +54,7 @@ impl Workers for WorkersDoor {
     }
 
     async fn call(&self, request: Request<Payload>) -> Result<Response<Payload>, Status> {
-        let limit = self.limit_of(&request).await?;
+        let limit = limit_of(&request)?;
         let call: WorkerCall = read(&request.into_inner().json)?;
         if let Some(own) = limit {
             self.0.admit_call(own, &call).await?;
@@ -67,7 +63,7 @@ impl Workers for WorkersDoor {
     }
 
     async fn call_for_job(&self, request: Request<JobPayload>) -> Result<Response<Payload>, Status> {
-        let limit = self.limit_of(&request).await?;
+        let limit = limit_of(&request)?;
         let JobPayload { lease, json } = request.into_inner();
         if let Some(own) = limit {
             self.0.admit_job(own, LeaseId(lease)).await?;
