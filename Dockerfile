@@ -6,7 +6,7 @@ FROM ${BUILD_IMAGE} AS build
 RUN apt-get update && apt-get install -y --no-install-recommends libpq-dev pkg-config
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --all-features && cp target/release/dagwind /dagwind
+RUN cargo build --release --locked && cp target/release/dagwind /dagwind
 
 FROM ${RUNTIME_IMAGE}
 RUN apt-get update \

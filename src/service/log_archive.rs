@@ -81,7 +81,7 @@ impl Service {
     async fn archive(&self) -> Result<S3> {
         let conn_id = &self.settings.retention.log_archive_connection;
         let missing = || unreachable(format!("there is no connection `{conn_id}` (DAGWIND_LOG_ARCHIVE_CONNECTION)"));
-        let connection = self.task_connection(conn_id.clone()).await?.ok_or_else(missing)?;
+        let connection = self.confidential(conn_id).await?.ok_or_else(missing)?;
         Ok(S3::new(Aws::new(&connection, None, None).await.map_err(unreachable)?))
     }
 }
