@@ -50,7 +50,8 @@ def _syntax_of(task: BaseOperator, field: str, value: Any) -> str:
     declared = getattr(task, "declaration", {}).get("templated", {})
     if field in declared:
         # What is already a list or mapping is never read as YAML or JSON.
-        return "text" if declared[field] == "manifest" and not isinstance(value, str) else str(declared[field])
+        inside = {} if isinstance(value, str) else {"manifest": "text", "slack_blocks": "slack"}
+        return inside.get(declared[field], str(declared[field]))
     syntax = _SYNTAX_BY_RENDERER.get(task.template_fields_renderers.get(field, "")) or _SYNTAX_BY_NAME.get(field)
     # A command that is a list reaches its program without a shell.
     return "text" if not syntax or syntax == "shell" and isinstance(value, list | tuple) else syntax

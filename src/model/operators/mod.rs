@@ -88,12 +88,18 @@ pub enum Syntax {
     Html,
     /// Slack's markup.
     Slack,
+    /// Slack's markup inside JSON, or inside a list or mapping.
+    SlackBlocks,
 }
 
 impl Syntax {
     /// That of the strings inside a field that is a list or mapping.
     pub fn inside(self) -> Self {
-        if self == Self::Manifest { Self::Text } else { self }
+        match self {
+            Self::Manifest => Self::Text,
+            Self::SlackBlocks => Self::Slack,
+            other => other,
+        }
     }
 }
 

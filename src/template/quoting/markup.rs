@@ -19,3 +19,16 @@ pub fn quote(segments: &[Segment], escape: fn(&str) -> String) -> String {
     };
     segments.iter().map(quoted).collect()
 }
+
+/// Escapes the markup in a segment that goes on to be quoted as JSON.
+pub fn for_slack_json(segment: &Segment) -> Segment {
+    match segment {
+        Segment::Author(_) => segment.clone(),
+        Segment::Caller(_) => Segment::Caller(quote(std::slice::from_ref(segment), escape_for_slack)),
+        // `tojson` spells the three characters as `\u003c` and so on, which Slack reads as the characters.
+        Segment::Json(json) => {
+            let spelt_out = serde_json::from_str::<serde_json::Value>(json).map(|value| value.to_string());
+            Segment::Json(escape_for_slack(spelt_out.as_ref().unwrap_or(json)))
+        }
+    }
+}

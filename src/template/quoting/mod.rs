@@ -59,6 +59,7 @@ pub fn quote(segments: &[Segment], syntax: Syntax, dialect: Dialect) -> Result<S
         Syntax::Manifest => manifest::quote(segments),
         Syntax::Html => Ok(markup::quote(segments, escape_html)),
         Syntax::Slack => Ok(markup::quote(segments, escape_for_slack)),
+        Syntax::SlackBlocks => manifest::quote(&segments.iter().map(markup::for_slack_json).collect::<Vec<_>>()),
         Syntax::Sql => sql::quote(segments, dialect),
         _ => shell::quote(segments),
     };

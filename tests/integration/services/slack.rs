@@ -42,7 +42,8 @@ SlackAPIPostOperator(task_id='api', channel='#data', text='<@U1> {{ dag_run.conf
 SlackAPIPostOperator(task_id='lost', text='x', base_url='SLACK/lost')
 SlackWebhookOperator(task_id='archived', slack_webhook_conn_id='hook', message='x')
 SlackWebhookOperator(task_id='old', http_conn_id='old', webhook_token='/T1/B2',
-                     blocks=[{'type': 'header', 'text': {'type': 'plain_text', 'text': '{{ dag_run.conf.note }}'}}])"#;
+                     blocks=[{'type': 'header', 'text': {'type': 'plain_text', 'text': '{{ dag_run.conf.note }}'}}],
+                     attachments='[{"title": "{{ dag_run.conf.note }}", "text": {{ dag_run.conf.note | tojson }} }]')"#;
     let run =
         server.run_tasks(IMPORTS, &tasks.replace("SLACK", &slack.url), json!({"note": "<!channel> & \"co\""})).await;
 
@@ -55,7 +56,9 @@ SlackWebhookOperator(task_id='old', http_conn_id='old', webhook_token='/T1/B2',
     let log = server.ends(&run, "archived", "failed").await;
     assert!(log.contains("channel_is_archived") && !log.contains("secret-part"), "{log}");
     server.ends(&run, "old", "success").await;
-    assert_eq!(slack.sees("POST /old/T1/B2").await.json()["blocks"][0]["text"]["text"], "<!channel> & \"co\"");
+    let (sent, escaped) = (slack.sees("POST /old/T1/B2").await.json(), "&lt;!channel&gt; &amp; \"co\"");
+    assert_eq!(sent["blocks"][0]["text"]["text"], escaped);
+    assert_eq!(sent["attachments"], json!([{"title": escaped, "text": escaped}]));
 }
 
 #[tokio::test]

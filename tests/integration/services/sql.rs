@@ -246,7 +246,7 @@ class Hook:
     def __init__(self, conn_id): pass
     def get_records(self, sql, parameters): return self.run(sql, lambda cursor: cursor.fetchall(), parameters)
     def run(self, sql, handler, parameters, **options): return handler(sqlite3.connect(':memory:').execute(sql, parameters or ()))
-def info(): return {'connection-types': [{'connection-type': 'sqlite', 'hook-class-name': 'lite.Hook'}]}";
+def info(): return {'package-name': 'lite', 'connection-types': [{'connection-type': 'sqlite', 'hook-class-name': 'lite.Hook'}]}";
     std::fs::write(packages.path().join("lite.py"), provider).unwrap();
     std::fs::create_dir(packages.path().join("lite-1.dist-info")).unwrap();
     let entry_points = "[apache_airflow_provider]\nprovider_info = lite:info";
