@@ -124,7 +124,7 @@ impl Engine {
                 *slot = Some(conn);
                 return Ok(());
             }
-            Ok(Err(error)) if store::is_closed(&mut conn) => StoreError::Unavailable(error.to_string()),
+            Ok(Err(StoreError::Refused(cause))) if store::is_closed(&mut conn) => StoreError::Unavailable(cause),
             Ok(Err(error)) => error,
             Err(_) => {
                 (self.board, self.seq) = (Board::new(self.policy), None);

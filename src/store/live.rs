@@ -39,15 +39,17 @@ pub fn everything(conn: &mut PgConnection) -> StoreResult<Touched> {
 
 /// Makes what `touched` names the same on the board as in the database.
 pub fn reload(conn: &mut PgConnection, plans: &Plans, board: &mut Board, touched: &Touched) -> StoreResult<()> {
+    // These go first. A step that failed may have given out lease ids that another replica has used since.
+    touched.whole_runs.iter().for_each(|&key| drop(board.remove_run(key)));
+    touched.chores.iter().for_each(|&id| board.put_chore(id, None));
     if touched.capacity {
         board.put_capacity(capacity(conn)?);
     }
     if !touched.dags.is_empty() {
         reload_dags(conn, plans, board, &touched.dags)?;
     }
-    let is_partial = |run: &RunKey| board.has_run(*run) && !touched.whole_runs.contains(run);
-    let instances: Vec<&InstanceKey> = touched.instances.iter().filter(|key| is_partial(&key.run)).collect();
-    let records: Vec<RunKey> = touched.runs.iter().copied().filter(is_partial).collect();
+    let instances: Vec<&InstanceKey> = touched.instances.iter().filter(|key| board.has_run(key.run)).collect();
+    let records: Vec<RunKey> = touched.runs.iter().copied().filter(|&key| board.has_run(key)).collect();
     for row in instance_rows(conn, &instances)? {
         let (key, instance) = row.into_parts();
         board.put_instance(&key, instance);
@@ -57,7 +59,6 @@ pub fn reload(conn: &mut PgConnection, plans: &Plans, board: &mut Board, touched
     }
     let whole: Vec<RunKey> = touched.whole_runs.iter().copied().collect();
     let (live, ended): (Vec<RunRow>, Vec<RunRow>) = run_rows(conn, &whole)?.into_iter().partition(|row| row.is_live);
-    whole.into_iter().for_each(|key| drop(board.remove_run(key)));
     ended.iter().for_each(|row| board.stir_past_of(&row.dag_id.0));
     put_runs(conn, plans, board, live)?;
     if !touched.chores.is_empty() {
@@ -143,7 +144,6 @@ fn reload_chores(conn: &mut PgConnection, board: &mut Board, ids: &BTreeSet<Chor
     type Row = (ChoreId, Json<Chore>, Option<Label>, Option<LeaseId>, Option<WorkerId>);
     let rows: Vec<Row> =
         chores::table.filter(chores::id.eq_any(ids.iter().map(|id| id.0).collect::<Vec<_>>())).load(conn)?;
-    ids.iter().for_each(|&id| board.put_chore(id, None));
     for (id, chore, queue, lease, worker) in rows {
         let lease = lease.zip(worker).map(|(id, worker)| Lease::new(id, worker));
         board.put_chore(id, Some(ChoreRecord { chore: chore.0.into(), queue: queue.map(|queue| queue.0), lease }));

@@ -1,7 +1,12 @@
 //! Several servers on one database, and workers of their own.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
+use dagwind::{
+    model::{ids::Name, touched::Touched, worker::WorkerSpec},
+    rules::board::{Board, Policy},
+    store::{commit::commit, live, plans::Plans, steps, workers},
+};
 use diesel::{Connection, PgConnection, connection::SimpleConnection};
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -114,4 +119,57 @@ async fn a_schedule_makes_each_run_once_among_replicas() {
     eventually("forty runs", have_ended).await;
     let days = std::fs::read_to_string(first.scratch().join("days")).unwrap();
     assert_eq!((days.lines().count(), days.lines().collect::<BTreeSet<_>>().len()), (40, 40));
+}
+
+#[tokio::test]
+async fn a_replica_that_lost_a_race_keeps_the_winners_lease_of_the_same_id() {
+    let mut server = Server::with(&[("DAGWIND_SLOTS", "0")]).await;
+    for queue in ["east", "west"] {
+        server
+            .deploy(queue, &format!("tasks: [{{task_id: t, operator: BashOperator, bash_command: x, queue: {queue}}}]"))
+            .await;
+        server.trigger(queue, json!({})).await;
+    }
+    server.process.kill();
+    let (conn, plans) = (&mut PgConnection::establish(server.database_url()).unwrap(), Plans::default());
+    let position = steps::position(conn).unwrap();
+    let joined = ["east", "west"].map(|queue| {
+        let name = Name::from(queue);
+        let spec = WorkerSpec {
+            queues: Some(vec![name.clone()]),
+            hostname: name.clone(),
+            unixname: name.clone(),
+            name,
+            separate: true,
+            slots: 1,
+        };
+        workers::join(conn, &spec, Duration::from_secs(60), false).unwrap()
+    });
+    let [(mut loser, lost), (winner, won)] = joined.map(|worker| {
+        let mut board = Board::new(Policy {
+            parallelism: None,
+            schedules: true,
+            max_active_runs: 1,
+            max_active_tasks: 1,
+            limits: Default::default(),
+        });
+        board.advance_to(dagwind::scheduler::now());
+        board.put_next_id(position.next_id);
+        let everything = live::everything(conn).unwrap();
+        live::reload(conn, &plans, &mut board, &everything).unwrap();
+        board.attach(worker, 0, &[]).unwrap();
+        board.settle();
+        let changes = board.take_changes();
+        (board, changes)
+    });
+    let lease = won.starts[0].1;
+    assert_eq!(lost.starts[0].1, lease);
+    assert!(
+        commit(conn, position.seq + 1, &winner, &won).unwrap()
+            && !commit(conn, position.seq + 1, &loser, &lost).unwrap()
+    );
+
+    let whole_runs = lost.touched.instances.iter().map(|key| key.run).collect();
+    live::reload(conn, &plans, &mut loser, &Touched { whole_runs, ..won.touched }).unwrap();
+    assert_eq!((loser.wants(lease), joined.map(|worker| loser.worker_use(worker))), (true, [(0, 0), (1, 1)]));
 }

@@ -48,6 +48,7 @@ async fn endure(mut cluster: Cluster, retries: u32, tasks: usize, faults: &[Faul
     for (done, &fault) in faults.iter().enumerate() {
         // Each fault strikes while tasks run, and the backlog never outgrows the faults.
         eventually("the backlog to shrink", async || unfinished("load").await.filter(|count| *count < 60)).await;
+        assert!(!triggers.is_finished(), "the triggers have failed");
         allowed.send_replace(runs * (done + 1) / faults.len());
         tokio::time::sleep(Duration::from_millis(random.random_range(20..200))).await;
         cluster.inflict(fault, random.random_range(0..2)).await;
