@@ -151,10 +151,7 @@ impl Trial<'_> {
         let (shared, list) = (self.arguments.clone(), place.at("expand_kwargs"));
         for (index, row) in rows.iter().enumerate() {
             let place = list.at(index);
-            let Some(row) = row.as_object() else {
-                self.report.add(&place, Code::InvalidExpansion, "each item of `expand_kwargs` must be a mapping");
-                continue;
-            };
+            let Some(row) = row.as_object() else { continue };
             (self.arguments, self.is_partial) = (shared.clone(), false);
             self.set_all(row, &place);
             self.require(|_| false, &place);

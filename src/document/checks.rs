@@ -12,7 +12,7 @@ use crate::{
         dataset::{Condition, Dataset},
         ids::{MAX_NAME_LENGTH, Name, check_id},
         limits::{InputLimits, within},
-        mapping::Expansion,
+        mapping::{Expansion, MapInput},
         operators,
         schedule::Schedule,
         task::{Role, Runner, TaskSpec, TriggerRule},
@@ -169,6 +169,11 @@ fn check_expansions(spec: &DagSpec, places: &Places, limits: &InputLimits, repor
         }
         if expansion.inputs().is_empty() {
             report.add(&place, Code::InvalidExpansion, "`expand` names no argument");
+        }
+        if let Expansion::Rows(MapInput::Values(rows)) = expansion {
+            for (index, _) in rows.iter().enumerate().filter(|(_, row)| !row.is_object()) {
+                report.add(&place.at(index), Code::InvalidExpansion, "each item of `expand_kwargs` must be a mapping");
+            }
         }
         // A task's result counts as one value here; the run checks its real length.
         let Ok(least) = expansion.length(&|_| Ok::<_, std::convert::Infallible>(1));

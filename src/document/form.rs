@@ -113,9 +113,9 @@ pub(super) struct GroupForm {
     pub upstream: Option<OneOrMany<String>>,
     /// A pool of which the group keeps one slot from its first task to its last.
     pub hold_pool: Option<String>,
-    /// Repeat the whole group for each combination of these values.
+    /// Repeat the whole group for each combination of these values, which templates find in `group`.
     pub expand: Option<IndexMap<String, WrittenInput>>,
-    /// Repeat the whole group for each of these mappings.
+    /// Repeat the whole group for each of these mappings, which templates find in `group`.
     pub expand_kwargs: Option<WrittenInput>,
     /// Arguments for the tasks inside, over those of the DAG.
     pub default_args: Object,

@@ -78,6 +78,19 @@ pub struct XComQuery {
     pub limit: Option<u32>,
 }
 
+impl XComQuery {
+    /// What a task's instances returned in a run.
+    pub fn returned_by(task_id: &Name, run: &Run) -> Self {
+        Self {
+            dag_id: run.dag_id.clone(),
+            run_id: run.run_id.clone(),
+            task_ids: Some(vec![task_id.clone()]),
+            key: Some(RETURN_VALUE.into()),
+            ..Self::default()
+        }
+    }
+}
+
 /// Which runs to read. They come latest first, by logical date.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -10,6 +10,7 @@ use crate::model::{
     Object,
     dag::{DagSpec, Version},
     job::{Attempt, Failure, Reaction},
+    mapping::Expansion,
     params::{self, Params},
     run::{Run, Try},
     schedule::Schedule,
@@ -132,6 +133,12 @@ impl Context {
 
     pub(super) fn task(&self) -> Option<&TaskSpec> {
         self.dag().tasks.get(self.task?)
+    }
+
+    /// What the group around the task is expanded over, and which of its instances this is.
+    pub(super) fn group_expansion(&self) -> Option<(&Expansion, usize)> {
+        let expansion = self.dag().groups_of(self.task()?).find_map(|group| group.expand.as_ref())?;
+        Some((expansion, self.instance.as_ref()?.map_index.try_into().ok()?))
     }
 
     /// The params as they would be under `conf`.

@@ -10,6 +10,8 @@ mod python;
 mod quoting;
 mod text;
 
+use std::sync::Arc;
+
 pub use context::Context;
 pub use fields::{needs_rendering, render, render_arguments};
 pub use jinja::{check, needs_jinja2};
@@ -22,6 +24,8 @@ use crate::{
     model::{
         connection::Connection,
         dataset::DatasetEvent,
+        ids::Name,
+        mapping,
         run::{Run, RunQuery, XCom, XComQuery},
     },
 };
@@ -31,6 +35,10 @@ pub trait Lookups: Send + Sync {
     fn variable(&self, key: &str) -> CallResult<Option<String>>;
     fn connection(&self, conn_id: &str) -> CallResult<Option<Connection>>;
     fn xcoms(&self, query: XComQuery) -> CallResult<Vec<XCom>>;
+    /// What there is to expand over in a task's result. Every instance asks, so a worker keeps the answer.
+    fn items(&self, run: &Run, task_id: &Name) -> CallResult<Arc<Vec<Value>>> {
+        Ok(Arc::new(mapping::items(self.xcoms(XComQuery::returned_by(task_id, run))?)))
+    }
     fn runs(&self, query: RunQuery) -> CallResult<Vec<Run>>;
     /// The dataset events that started this run, oldest first.
     fn triggering_events(&self) -> CallResult<Vec<DatasetEvent>>;

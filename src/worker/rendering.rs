@@ -12,13 +12,14 @@ use std::{
 use serde_json::Value;
 use tokio::{runtime::Handle, sync::Semaphore};
 
-use super::Job;
+use super::{Job, mapping};
 use crate::{
     coordinator::{CallError, CallResult},
     model::{
         Object,
         connection::Connection,
         dataset::DatasetEvent,
+        ids::Name,
         job::Failure,
         limits::InputLimits,
         operators::{Operator, Syntax},
@@ -132,6 +133,10 @@ impl Lookups for JobLookups {
 
     fn xcoms(&self, query: XComQuery) -> CallResult<Vec<XCom>> {
         self.ask(self.job.xcoms(query))
+    }
+
+    fn items(&self, run: &Run, task_id: &Name) -> CallResult<Arc<Vec<Value>>> {
+        self.ask(mapping::items(&self.job, run, task_id))
     }
 
     fn runs(&self, query: RunQuery) -> CallResult<Vec<Run>> {

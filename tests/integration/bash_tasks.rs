@@ -206,3 +206,26 @@ tasks:
         );
     }
 }
+
+#[tokio::test]
+async fn tasks_in_an_expanded_group_see_its_values() {
+    let server = Server::start().await;
+    let document = r#"
+default_args: {operator: BashOperator}
+tasks:
+  - task_id: list
+    expand:
+      bash_command: [echo seoul, "echo {{ params.city }}"]
+groups:
+  - group_id: store
+    expand: {city: {output: list}, shift: [1, 2]}
+    tasks: [{task_id: load, bash_command: "echo {{ group.city }} {{ group.shift }}"}]
+"#;
+    server.deploy("grouped", document).await;
+    let run = server.trigger("grouped", json!({"conf": {"city": "it's; x"}})).await;
+    assert_eq!(server.ended(&run).await, "success");
+    for (index, expected) in ["seoul 1", "seoul 2", "it's; x 1", "it's; x 2"].into_iter().enumerate() {
+        let returned = format!("{run}/taskInstances/store.load/xcomEntries/return_value?map_index={index}");
+        assert_eq!(server.get(&returned).await.ok()["value"], expected);
+    }
+}

@@ -8,6 +8,7 @@ use crate::{
     model::{
         dataset::DatasetEvent,
         ids::Name,
+        mapping::{Item, Results},
         run::{RETURN_VALUE, Run, RunQuery, XCom, XComQuery},
         state::RunState,
         time::Timestamp,
@@ -44,6 +45,7 @@ pub fn member(path: &str) -> Option<Member> {
             let [key, value] = args.bind(["key", "value"])?;
             answer(globals.lookups.push_xcom(key.text()?, value.to_xcom()?)).map(|()| Value::None)
         }),
+        "group" => Member::Value(group_values),
         "prev_execution_date_success" => Member::Value(|globals| last_success(globals, |run| Some(run.logical_date))),
         "prev_data_interval_start_success" => {
             Member::Value(|globals| last_success(globals, |run| Some(run.interval.start)))
@@ -170,8 +172,7 @@ fn xcom_pull(globals: &Globals, args: Args) -> Outcome<Value> {
         include_prior_dates: prior.flag(),
         limit: None,
     };
-    let own = globals.caller_text.get_or_init(|| CallerText::of(globals.is_traced.then_some(&**run)));
-    let others = other_callers_text(globals, &query)?;
+    let (own, others) = (own_callers_text(globals), other_callers_text(globals, &query)?);
     let read = |xcom: &XCom| Value::from_xcom(&xcom.value, &|text| own.includes(text) || others.includes(text));
     if wants_one {
         match answer(globals.lookups.xcoms(XComQuery { limit: Some(1), ..query.clone() }))?.first() {
@@ -195,6 +196,26 @@ fn one_or_many<T>(given: &Value, read: impl Fn(&Value) -> Outcome<T>) -> Outcome
         one => read(one).map(|one| vec![one]),
     };
     given.given().map(all).transpose()
+}
+
+/// The values of this instance of an expanded group. Those from a task's result are read as XComs are.
+fn group_values(globals: &Globals) -> Outcome<Value> {
+    let Some((expansion, index)) = globals.context.group_expansion() else {
+        return Ok(Value::undefined("`group` is defined only in an instance of an expanded group".into()));
+    };
+    let mut results = Results::new();
+    for task_id in expansion.sources() {
+        results.insert(task_id, answer(globals.lookups.items(&globals.context.run, task_id))?);
+    }
+    let read = |(name, Item { value, is_written }): (String, Item)| {
+        let is_callers = |text: &str| !is_written && own_callers_text(globals).includes(text);
+        (Value::from(name.as_str()).derived(is_callers(&name)), Value::from_xcom(&value, &is_callers))
+    };
+    Ok(Value::dict(expansion.values_at(index, &results)?.into_iter().map(read)))
+}
+
+fn own_callers_text<'a>(globals: &'a Globals) -> &'a CallerText {
+    globals.caller_text.get_or_init(|| CallerText::of(globals.is_traced.then_some(&*globals.context.run)))
 }
 
 /// What callers gave to the other runs that the XComs may come from.

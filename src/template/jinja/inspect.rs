@@ -15,8 +15,9 @@ use crate::template::{
 
 pub const UNSUPPORTED: &str = "`import`, `extends`, `autoescape` and recursive loops work only in Python DAG files";
 
-/// The filters and globals that are here for documents, yet fall short of Python's own.
-const APPROXIMATE: [&str; 13] = [
+/// The filters and globals that are here for documents, yet fall short of Python's own or mean nothing there.
+const APPROXIMATE: [&str; 14] = [
+    "group",
     "macros.datetime_diff_for_humans",
     "pprint",
     "wordwrap",

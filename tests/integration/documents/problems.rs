@@ -115,6 +115,8 @@ fn each_fault_of_a_task_is_named() {
     has_one("tasks:\n  - task_id: a\n    bash_command: {{ ds }} x", Code::Syntax, "needs quotes");
     let inner = "{task_id: t, operator: BashOperator, expand: {bash_command: [a]}}";
     has_one(&format!("groups: [{{group_id: g, expand: {{x: [1]}}, tasks: [{inner}]}}]"), Code::NestedExpansion, "`g`");
+    let rows = "groups: [{group_id: g, expand_kwargs: [1], tasks: [{task_id: t, operator: EmptyOperator}]}]";
+    has_one(rows, Code::InvalidExpansion, "must be a mapping");
 }
 
 #[test]
