@@ -55,7 +55,7 @@ fn complete(mut spec: DagSpec, dag: Place, limits: &InputLimits, report: &mut Re
 
 fn needs_python(task: &mut TaskSpec, operator: &operators::Operator, renders_objects: bool) -> bool {
     let mut needed = task.map_index_template.as_deref().is_some_and(template::needs_jinja2);
-    visit_templates(operator, &mut task.arguments, &mut |_, _, source| {
+    visit_templates(operator, &mut task.arguments, task.expand.as_deref_mut(), &mut |_, _, source| {
         needed = needed || template::needs_jinja2(source) || (renders_objects && source.contains("{{"));
     });
     needed

@@ -97,9 +97,9 @@ impl Reader<'_> {
             let spec: SensorSpec = fields::read(&mut sensor, &place, self.report);
             SensorSpec { deferrable: spec.deferrable || name.ends_with("Async"), ..spec }
         });
-        let expand = self.read_expansion(form.expand.take(), form.expand_kwargs.take(), &place);
+        let mut expand = self.read_expansion(form.expand.take(), form.expand_kwargs.take(), &place);
         if let Some(operator) = operator {
-            self.prepare_templates(operator, &mut arguments, &place);
+            self.prepare_templates(operator, &mut arguments, expand.as_mut(), &place);
         }
         form.do_xcom_push = form.do_xcom_push.or(operator.map(|operator| operator.pushes_xcom));
         let is_marker = operator.is_some_and(|operator| operator.kind == Kind::Marker);
@@ -251,7 +251,7 @@ impl Reader<'_> {
                     let message = format!("{} cannot be an action, because it only waits or marks", operator.name);
                     self.report.add(&place.at("operator"), Code::InvalidArgument, message);
                 }
-                self.prepare_templates(operator, &mut arguments, &place);
+                self.prepare_templates(operator, &mut arguments, None, &place);
                 arguments::check(operator, &arguments, None, &place, self.report);
                 reactions.actions.push(Action { on, operator: operator.name.into(), arguments });
             }

@@ -10,19 +10,32 @@ use super::{
 use crate::{
     model::{
         Object,
+        mapping::{Expansion, MapInput},
         operators::{Operator, Syntax},
     },
     template,
 };
 
-/// Calls `visit` with each string, at any depth, of each templated argument.
+/// Calls `visit` with each string, at any depth, of each templated argument, given or listed in the expansion.
 pub(super) fn visit_templates(
     operator: &Operator,
     arguments: &mut Object,
+    mut expansion: Option<&mut Expansion>,
     visit: &mut impl FnMut(&str, Syntax, &mut String),
 ) {
     for &(field, syntax) in operator.templated {
         let mut pending: Vec<&mut Value> = arguments.get_mut(field).into_iter().collect();
+        match expansion.as_deref_mut() {
+            Some(Expansion::Product(inputs)) => {
+                if let Some(MapInput::Values(values)) = inputs.get_mut(field) {
+                    pending.extend(values);
+                }
+            }
+            Some(Expansion::Rows(MapInput::Values(rows))) => {
+                pending.extend(rows.iter_mut().filter_map(|row| row.get_mut(field)));
+            }
+            _ => {}
+        }
         while let Some(value) = pending.pop() {
             match value {
                 Value::String(source) => visit(field, syntax, source),
@@ -35,16 +48,21 @@ pub(super) fn visit_templates(
 }
 
 impl Reader<'_> {
-    pub(super) fn prepare_templates(&mut self, operator: &Operator, arguments: &mut Object, place: &Place) {
-        let names_file = |source: &str| operator.template_extensions.iter().any(|ending| source.ends_with(ending));
-        visit_templates(operator, arguments, &mut |field, syntax, source| {
+    pub(super) fn prepare_templates(
+        &mut self,
+        operator: &Operator,
+        arguments: &mut Object,
+        expansion: Option<&mut Expansion>,
+        place: &Place,
+    ) {
+        visit_templates(operator, arguments, expansion, &mut |field, syntax, source| {
             let mut what = format!("`{field}`");
-            if names_file(source) {
+            if operator.names_file(source) {
                 if let Some(content) = self.template_file(source, syntax, &place.at(field)) {
                     what = format!("`{}`", std::mem::replace(source, content));
                 }
                 // Airflow's own way to keep a command from being looked up as a file when it is rendered.
-                if names_file(source) {
+                if operator.names_file(source) {
                     source.push(' ');
                 }
             }

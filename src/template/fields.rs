@@ -13,17 +13,13 @@ use crate::model::{
 pub fn needs_rendering(operator: &Operator, arguments: &Object) -> bool {
     fn has_template(operator: &Operator, value: &Value) -> bool {
         match value {
-            Value::String(text) => !jinja::is_verbatim(text) || names_file(operator, text),
+            Value::String(text) => !jinja::is_verbatim(text) || operator.names_file(text),
             Value::Array(items) => items.iter().any(|item| has_template(operator, item)),
             Value::Object(fields) => fields.values().any(|field| has_template(operator, field)),
             _ => false,
         }
     }
     operator.templated.iter().filter_map(|(name, _)| arguments.get(*name)).any(|value| has_template(operator, value))
-}
-
-fn names_file(operator: &Operator, text: &str) -> bool {
-    operator.template_extensions.iter().any(|extension| text.ends_with(extension))
 }
 
 /// All the arguments, with every string in the templated ones rendered.
@@ -81,7 +77,7 @@ impl Field<'_> {
     fn render_all(&self, operator: &Operator, value: &mut Value, place: &str) -> Result<(), TemplateError> {
         match value {
             Value::String(text) => {
-                let file = names_file(operator, text).then(|| self.read_file(text)).transpose();
+                let file = operator.names_file(text).then(|| self.read_file(text)).transpose();
                 let rendered = file.and_then(|file| self.render(file.as_deref().unwrap_or(text)));
                 *text = rendered.map_err(|error| TemplateError { field: Some(place.into()), ..error })?;
                 Ok(())

@@ -162,6 +162,11 @@ pub struct Operator {
 }
 
 impl Operator {
+    /// Whether a templated string is the name of a file that holds the template.
+    pub fn names_file(&self, text: &str) -> bool {
+        self.template_extensions.iter().any(|extension| text.ends_with(extension))
+    }
+
     fn of<A: Arguments>() -> Self {
         let schema = A::json_schema(&mut SchemaGenerator::default());
         let properties = schema.get("properties").and_then(|properties| properties.as_object());

@@ -104,6 +104,8 @@ fn each_fault_of_a_task_is_named() {
         ("bash_command: ls, is_setup: true, is_teardown: true", Code::InvalidArgument, "both"),
         ("bash_command: load.sh", Code::MissingFile, "`load.sh`"),
         ("bash_command: ls, expand: {bash_command: [a]}", Code::InvalidExpansion, "both given and expanded"),
+        ("expand: {bash_command: [ls, load.sh]}", Code::MissingFile, "`load.sh`"),
+        ("expand_kwargs: [{bash_command: '{{ ds | nope }}'}]", Code::InvalidTemplate, "`nope`"),
         ("expand: {bash_command: [a, 1]}", Code::InvalidArgument, "found integer `1`"),
         ("expand: {bash_command: {output: nobody}}", Code::UnknownUpstream, "`nobody`"),
         ("expand_kwargs: [{bash_command: a}, {cwd: b}]", Code::MissingArgument, "needs `bash_command`"),

@@ -26,6 +26,9 @@ fn a_stored_dag_comes_back_unchanged() {
 fn a_template_that_only_jinja2_can_judge_moves_its_task_to_python() {
     let spec = load(json!({"dag_id": "d", "tasks": [bash("a", "echo {{ ds }}"), bash("b", "echo {{ ds")]})).unwrap();
     assert_eq!([spec.tasks[0].runner, spec.tasks[1].runner], [Runner::Builtin, Runner::Python]);
+    let expand = json!({"product": {"bash_command": {"values": ["ls", "echo {{ ds | own_filter }}"]}}});
+    let spec = load(json!({"dag_id": "d", "tasks": [{"task_id": "a", "operator": "BashOperator", "expand": expand}]}));
+    assert_eq!(spec.unwrap().tasks[0].runner, Runner::Python);
 }
 
 #[test]
