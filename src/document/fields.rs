@@ -8,12 +8,14 @@ use super::problem::{Code, Place, Report};
 use crate::model::Object;
 
 /// Other names that Airflow has, or had, for an argument.
-pub(super) const FORMER_NAMES: [(&str, &str); 5] = [
+pub(super) const FORMER_NAMES: [(&str, &str); 7] = [
     ("schedule_interval", "schedule"),
     ("concurrency", "max_active_tasks"),
     ("fail_fast", "fail_stop"),
     ("task_concurrency", "max_active_tis_per_dag"),
     ("xcom_push", "do_xcom_push"),
+    ("use_task_execution_date", "use_task_logical_date"),
+    ("use_task_execution_day", "use_task_logical_date"),
 ];
 
 pub(super) const ODD_BLANK: &str = "replace the no-break or wide spaces, which come with pasted text, by plain ones";

@@ -42,9 +42,9 @@ pub(super) fn properties(schema: &Schema) -> Object {
     schema.get("properties").and_then(Value::as_object).cloned().unwrap_or_default()
 }
 
-/// The keys of a form, under their former names too.
-fn keys<T: JsonSchema>(generator: &mut SchemaGenerator) -> Object {
-    let mut keys = properties(&T::json_schema(generator));
+/// The keys of a form or an operator, under their former names too.
+fn keys(schema: &Schema) -> Object {
+    let mut keys = properties(schema);
     for (former, current) in FORMER_NAMES {
         keys.extend(keys.get(current).cloned().map(|schema| (former.to_owned(), schema)));
     }
@@ -66,22 +66,22 @@ fn for_operator(operator: &Operator, keys: Object, required: &[String]) -> Value
 /// Draft 7, which is what editors understand.
 pub fn json_schema() -> Value {
     let generator = &mut SchemaSettings::draft07().into_generator();
-    let (mut dag, group) = (keys::<DagForm>(generator), keys::<GroupForm>(generator));
-    let (mut task, sensor) = (keys::<TaskForm>(generator), keys::<SensorSpec>(generator));
+    let (mut dag, group) = (keys(&DagForm::json_schema(generator)), keys(&GroupForm::json_schema(generator)));
+    let (mut task, sensor) = (keys(&TaskForm::json_schema(generator)), keys(&SensorSpec::json_schema(generator)));
     task["operator"]["enum"] = catalog().iter().flat_map(names).collect();
     dag["default_args"]["properties"] = task.clone().into();
     let (mut of_tasks, mut of_actions, mut acting) = (Vec::new(), Vec::new(), Vec::new());
     for operator in catalog() {
-        let mut own = properties(&(operator.schema)(generator));
+        let mut own = keys(&(operator.schema)(generator));
         own.insert("operator".to_owned(), true.into());
         if operator.kind == Kind::Action {
             of_actions.push(for_operator(operator, own.clone(), arguments::required(operator)));
             acting.extend(names(operator));
         }
-        let mut keys: Object = task.keys().map(|key| (key.clone(), true.into())).collect();
-        keys.extend(sensor.clone().into_iter().filter(|_| operator.kind == Kind::Sensor).chain(own));
+        let mut all: Object = task.keys().map(|key| (key.clone(), true.into())).collect();
+        all.extend(sensor.clone().into_iter().filter(|_| operator.kind == Kind::Sensor).chain(own));
         // A task's arguments may come from `default_args` or an expansion, so none is required here.
-        of_tasks.push(for_operator(operator, keys, &[]));
+        of_tasks.push(for_operator(operator, all, &[]));
     }
     let mut definitions = generator.take_definitions(true);
     for (name, schema) in [

@@ -52,6 +52,7 @@ impl Sorted {
                 };
                 match (part.get_mut(&key), value) {
                     (Some(Value::Object(params)), Value::Object(own)) if key == "params" => params.extend(own),
+                    (Some(_), Value::Null) => drop(part.shift_remove(&key)),
                     (_, value) => drop(part.insert(key, value)),
                 }
             }

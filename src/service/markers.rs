@@ -89,7 +89,7 @@ impl Service {
         let arguments = template::render_arguments(operator, written, &context, &OnlyTheRun, limits);
         let marker = ExternalTaskMarker::read(&arguments.map_err(|error| unreadable(&error))?);
         let marker = marker.map_err(|error| unreadable(&error))?;
-        let date = match &marker.execution_date {
+        let date = match marker.logical_date.as_ref().or(marker.execution_date.as_ref()) {
             Some(text) => parse_moment(text, chrono_tz::UTC).map_err(|cause| unreadable(&cause))?,
             None => reaction.run.logical_date,
         };

@@ -27,7 +27,7 @@ pub struct BranchDateTime {
     /// The end. A time of day before `target_lower` is on the next day.
     pub target_upper: Option<String>,
     /// Look at the run's logical date instead of the present.
-    #[serde(default, alias = "use_task_execution_date")]
+    #[serde(default)]
     pub use_task_logical_date: bool,
 }
 
@@ -53,7 +53,7 @@ pub struct BranchDayOfWeek {
     /// The day or days.
     pub week_day: OneOrMany<WeekDay>,
     /// Look at the run's logical date instead of today in the DAG's time zone.
-    #[serde(default, alias = "use_task_execution_day")]
+    #[serde(default)]
     pub use_task_logical_date: bool,
 }
 

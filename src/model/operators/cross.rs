@@ -171,7 +171,8 @@ pub struct ExternalTaskMarker {
     /// The task to clear there, with its downstream.
     pub external_task_id: Name,
     /// The logical date of the run to clear it in; by default this run's.
-    #[serde(alias = "logical_date")]
+    pub logical_date: Option<String>,
+    /// The former name of `logical_date`.
     pub execution_date: Option<String>,
     /// How many markers in a row a clear may pass.
     #[serde(default = "ten")]
@@ -185,6 +186,10 @@ fn ten() -> NonZeroU32 {
 impl Arguments for ExternalTaskMarker {
     const NAME: &'static str = "ExternalTaskMarker";
     const KIND: Kind = Kind::Marker;
-    const TEMPLATED: &'static [(&'static str, Syntax)] =
-        &[("external_dag_id", Syntax::Text), ("external_task_id", Syntax::Text), ("execution_date", Syntax::Text)];
+    const TEMPLATED: &'static [(&'static str, Syntax)] = &[
+        ("external_dag_id", Syntax::Text),
+        ("external_task_id", Syntax::Text),
+        ("logical_date", Syntax::Text),
+        ("execution_date", Syntax::Text),
+    ];
 }

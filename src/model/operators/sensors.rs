@@ -103,7 +103,7 @@ pub struct DayOfWeekSensor {
     /// The day or days.
     pub week_day: OneOrMany<WeekDay>,
     /// Look at the run's logical date instead of today.
-    #[serde(default, alias = "use_task_execution_day")]
+    #[serde(default)]
     pub use_task_logical_date: bool,
 }
 

@@ -134,3 +134,15 @@ fn ten_thousand_tasks_may_share_one_anchor() {
     text.extend((1..10_000).map(|n| format!("  - {{<<: *step, task_id: t{n}, upstream: t{}}}\n", n - 1)));
     assert_eq!(upstream(&read(&text), "t9999"), "t9998");
 }
+
+#[test]
+fn an_operator_argument_may_have_a_former_name_or_undo_its_default() {
+    let spec = read(
+        "default_args: {append_env: true}
+tasks:
+  - {task_id: day, operator: DayOfWeekSensor, week_day: 1, use_task_execution_day: true}
+  - {task_id: bare, operator: BashOperator, bash_command: ls, append_env: null}",
+    );
+    assert_eq!(task(&spec, "day").arguments["use_task_logical_date"], true);
+    assert_eq!(json!(task(&spec, "bare").arguments), json!({"bash_command": "ls"}));
+}

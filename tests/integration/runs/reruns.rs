@@ -74,7 +74,7 @@ async fn markers_carry_a_clear_as_far_as_depth_and_rights_allow() {
         )
     };
     // A ring, whose second DAG is dated a day after the others.
-    server.deploy("a", &document("b", "execution_date: '{{ macros.ds_add(ds, 1) }}'")).await;
+    server.deploy("a", &document("b", "logical_date: '{{ macros.ds_add(ds, 1) }}'")).await;
     server.deploy("b", &document("c", "execution_date: '2024-01-01', recursion_depth: 2")).await;
     server.deploy("c", &document("a", "recursion_depth: 3")).await;
     for (dag_id, date) in [("a", "2024-01-01"), ("b", "2024-01-02"), ("c", "2024-01-01")] {

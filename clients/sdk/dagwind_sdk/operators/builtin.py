@@ -21,7 +21,6 @@ from .sensor import BaseSensorOperator, pacing
 _FORMER_NAMES = {
     "use_task_execution_day": "use_task_logical_date",
     "use_task_execution_date": "use_task_logical_date",
-    "logical_date": "execution_date",
 }
 
 
