@@ -1,10 +1,12 @@
 //! The parameters of a DAG or task, which a trigger's conf overrides.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::{Object, is_default};
+use super::{Object, dag::DagSpec, is_default};
 
 pub type Params = IndexMap<String, Param>;
 
@@ -47,14 +49,19 @@ impl Param {
     }
 }
 
-/// Checks a trigger's conf against the params that it overrides, and that none is left without a value.
-pub fn check_conf(params: &Params, conf: &Object) -> Result<(), String> {
+/// Checks a trigger's conf against the params that it overrides, the tasks' own too, and that none of the DAG's is
+/// left without a value.
+pub fn check_conf(dag: &DagSpec, conf: &Object) -> Result<(), String> {
+    // Through `default_args`, thousands of tasks may declare the same param.
+    let mut seen = HashSet::new();
+    let of_tasks = dag.tasks.iter().flat_map(|task| &task.params);
+    let overridden = of_tasks.filter(|&(name, param)| conf.contains_key(name) && seen.insert((name, &param.schema)));
     let problem = |(name, param): (&String, &Param)| match (conf.get(name), &param.default) {
         (Some(value), _) => param.check(value).err().map(|cause| format!("param `{name}`: {cause}")),
         (None, None) => Some(format!("param `{name}` has no default, so conf must give it")),
         (None, Some(_)) => None,
     };
-    let problems: Vec<String> = params.iter().filter_map(problem).collect();
+    let problems: Vec<String> = dag.params.iter().chain(overridden).filter_map(problem).collect();
     if problems.is_empty() { Ok(()) } else { Err(problems.join("; ")) }
 }
 

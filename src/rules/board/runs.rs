@@ -85,7 +85,7 @@ impl Board {
         }
         let size = serde_json::to_vec(&new.conf).map_or(usize::MAX, |json| json.len());
         within("the size of conf in bytes", size, self.policy.limits.max_conf_bytes, "DAGWIND_MAX_CONF_BYTES")
-            .and_then(|()| check_conf(&dag.plan.spec().params, &new.conf))
+            .and_then(|()| check_conf(dag.plan.spec(), &new.conf))
             .map_err(Refusal::Invalid)
     }
 

@@ -6,9 +6,9 @@ use dagwind::{
         job::{Chore, Memo, Outcome, Receipt, Report, Wait},
         listing::DagScope,
         run::RETURN_VALUE,
-        state::{Hold, Occasion, RunState, TaskState::*},
+        state::{Hold, Occasion, RunState, RunType, TaskState::*},
     },
-    rules::board::{Clear, Reason},
+    rules::board::{Clear, NewRun, Reason},
 };
 use serde_json::json;
 
@@ -215,4 +215,15 @@ fn a_dag_that_keeps_failing_is_paused() {
     bench.finish(second, "bad", failure());
     let third = bench.trigger("dag");
     assert_waits(&bench, third, "bad", Reason::DagPaused, "unpause");
+}
+
+#[test]
+fn a_conf_must_meet_the_params_of_each_task() {
+    let (bench, _) = started("", &["task_id: pack, params: {tool: {default: gzip, enum: [gzip, zstd]}}"]);
+    let check = |tool: &str| {
+        let conf = serde_json::from_value(json!({"tool": tool})).unwrap();
+        bench.board.check_trigger(&NewRun { conf, ..NewRun::of("dag".into(), RunType::Manual) })
+    };
+    assert_eq!(check("zstd"), Ok(()));
+    assert!(check("rm").unwrap_err().to_string().contains("param `tool`"));
 }
