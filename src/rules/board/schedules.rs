@@ -50,15 +50,13 @@ impl Board {
             self.questions.insert(Question::QueuedEvents { dag_id: dag_id.clone() });
         }
         let Some(mut due) = dag.next_run.filter(|next| next.run_after <= self.now) else { return };
-        if self.now - due.run_after > ON_TIME {
-            match dag.record.plan.timetable.next(dag.record.last_interval, self.now) {
-                Some(fresh) if fresh == due => {}
-                Some(fresh) if fresh.run_after <= self.now => {
-                    due = fresh;
-                    self.set_next_run(dag_id, Some(fresh));
-                }
-                later => return self.set_next_run(dag_id, later),
-            }
+        if self.now - due.run_after > ON_TIME
+            && let Some(newer) = dag.record.plan.timetable.next(dag.record.last_interval, self.now)
+            && newer != due
+            && newer.run_after <= self.now
+        {
+            due = newer;
+            self.set_next_run(dag_id, Some(newer));
         }
         self.questions.insert(Question::IsDateTaken { dag_id: dag_id.clone(), logical_date: due.logical_date });
     }

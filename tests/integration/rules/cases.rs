@@ -227,3 +227,13 @@ fn a_conf_must_meet_the_params_of_each_task() {
     assert_eq!(check("zstd"), Ok(()));
     assert!(check("rm").unwrap_err().to_string().contains("param `tool`"));
 }
+
+#[test]
+fn a_listed_date_gets_its_run_though_the_step_comes_late() {
+    let mut bench = Bench::new(8, Option::None);
+    deploy(&mut bench, "dag", "schedule: {dates: ['2024-06-01 00:01', 2024-07-01]}", &["task_id: close"]);
+    assert!(bench.runs.is_empty());
+    bench.pass(65);
+    let dates: Vec<_> = bench.runs.values().map(|it| it.record.run.logical_date.to_rfc3339()).collect();
+    assert_eq!(dates, ["2024-06-01T00:01:00+00:00"]);
+}
