@@ -158,7 +158,7 @@ impl Scanner<'_, '_> {
 
     fn after_command_word(&self, word: &Word, keyword: &str) -> Scan<Expect> {
         if word.first_hole == Some(0) && !is_number(&word.text) {
-            return Err(Refusal("it would be the name of a command"));
+            return Err(Refusal("it would be the name of a command, and so choose the program that runs"));
         }
         let after_name = word.text.trim_start_matches(is_word_letter);
         let is_assignment = after_name.len() < word.text.len()
