@@ -13,7 +13,7 @@ use crate::{
         dag::{DagSpec, digest},
         deployment::Caution,
         ids::Name,
-        job::{ParseWarning, ParsedFile, Reads},
+        job::{ParsedFile, Reads},
         limits::InputLimits,
         rights::granted_by,
         task::Runner,
@@ -91,12 +91,11 @@ impl Reading {
 
     pub fn of_python(parsed: ParsedFile, limits: &InputLimits) -> Self {
         let ParsedFile { file, documents, error, warnings, reads } = parsed;
-        let caution = |ParseWarning { dag_id, line, kind, message }| Caution { dag_id, line, kind, message };
         let problems = error.map(|traceback| Problem {
             line: line_at_fault(&traceback, &file),
             ..problem(&file, Code::ImportError, traceback.trim_end())
         });
-        let (problems, warnings) = (problems.into_iter().collect(), warnings.into_iter().map(caution).collect());
+        let problems = problems.into_iter().collect();
         let mut reading = Self { file, dags: Vec::new(), problems, warnings, reads };
         for stored in documents {
             reading.accept(document::from_python(stored, &reading.file, limits));

@@ -1,8 +1,5 @@
 //! Checks the arguments of a built-in operator, with those that an expansion fills in.
 
-use std::{collections::HashMap, sync::LazyLock};
-
-use schemars::SchemaGenerator;
 use serde_json::Value;
 
 use super::{
@@ -15,19 +12,6 @@ use crate::model::{
     mapping::{Expansion, MapInput},
     operators::{self, Kind, Operator, catalog},
 };
-
-static REQUIRED: LazyLock<HashMap<&str, Vec<String>>> = LazyLock::new(|| {
-    let required = |operator: &Operator| {
-        let schema = (operator.schema)(&mut SchemaGenerator::default());
-        let names = schema.get("required").and_then(Value::as_array).into_iter().flatten();
-        names.filter_map(Value::as_str).map(str::to_owned).collect()
-    };
-    catalog().iter().map(|operator| (operator.name, required(operator))).collect()
-});
-
-pub(super) fn required(operator: &Operator) -> &'static [String] {
-    &REQUIRED[operator.name]
-}
 
 pub(super) fn takes(operator: &Operator, argument: &str) -> bool {
     operator.fields.iter().any(|field| field == argument)
@@ -107,7 +91,7 @@ impl Trial<'_> {
     }
 
     fn require(&mut self, comes_later: impl Fn(&str) -> bool, place: &Place) {
-        for name in required(self.operator) {
+        for name in &self.operator.required {
             if !self.arguments.contains_key(name) && !comes_later(name) {
                 self.report.add(place, Code::MissingArgument, format!("{} needs `{name}`", self.operator.name));
                 self.is_partial = true;

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::problem::{Code, Place, Report};
-use crate::model::time::{Timestamp, parse_moment};
+use crate::model::time::{Timestamp, find_zone, parse_moment};
 
 /// A date such as 2027-01-31, with an optional time and offset. Without an offset it is in the DAG's zone.
 #[derive(Deserialize, JsonSchema)]
@@ -27,9 +27,9 @@ impl WrittenDate {
 }
 
 pub(super) fn zone(name: &str, place: &Place, report: &mut Report) -> Option<Tz> {
-    let zone = TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
+    let zone = find_zone(name).ok_or_else(|| {
         let hint = report.hint(name, TZ_VARIANTS.iter().map(|zone| zone.name()));
         format!("`{name}` is not a time zone such as `Europe/Berlin`{hint}")
     });
-    report.accept(place, Code::InvalidSchedule, zone).copied()
+    report.accept(place, Code::InvalidSchedule, zone)
 }

@@ -54,8 +54,7 @@ fn description(schema: &Value) -> Option<String> {
 
 fn table(schema: &Schema, definitions: &Object, operator: Option<&Operator>) -> String {
     let row = |(name, property): (String, Value)| {
-        let is_required =
-            schema.as_value()["required"].as_array().is_some_and(|all| all.iter().any(|one| *one == name));
+        let is_required = operator.is_some_and(|operator| operator.required.contains(&name));
         let is_template = operator.is_some_and(|operator| operator.templated.iter().any(|(field, _)| *field == name));
         let default = property.get("default").filter(|default| !default.is_null());
         let notes = [

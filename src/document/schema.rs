@@ -4,7 +4,6 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, js
 use serde_json::{Value, json};
 
 use super::{
-    arguments,
     fields::FORMER_NAMES,
     form::{DagForm, GroupForm, TaskForm},
 };
@@ -75,7 +74,7 @@ pub fn json_schema() -> Value {
         let mut own = keys(&(operator.schema)(generator));
         own.insert("operator".to_owned(), true.into());
         if operator.kind == Kind::Action {
-            of_actions.push(for_operator(operator, own.clone(), arguments::required(operator)));
+            of_actions.push(for_operator(operator, own.clone(), &operator.required));
             acting.extend(names(operator));
         }
         let mut all: Object = task.keys().map(|key| (key.clone(), true.into())).collect();

@@ -55,7 +55,7 @@ impl Connection {
     }
 
     /// Reads `type://[protocol://]login:password@host:port/schema?extra`, which is looser than a URL.
-    pub fn from_uri(conn_id: &str, uri: &str) -> Result<Self, String> {
+    fn from_uri(conn_id: &str, uri: &str) -> Result<Self, String> {
         let uri = uri.split('#').next().unwrap_or_default();
         let (address, query) = uri.split_once('?').unwrap_or((uri, ""));
         let (conn_type, protocol, rest) = match address.split("://").collect::<Vec<_>>()[..] {

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{
     Object,
     dag::BundleRef,
+    deployment::Caution,
     ids::{LeaseId, Name, VersionId},
     run::{Run, Try},
     state::{Hold, Occasion, TaskState},
@@ -49,6 +50,21 @@ pub struct Attempt {
     /// What it counts against from the start. A built-in sensor is started already waiting, without a slot.
     pub hold: Hold,
     pub memo: Option<Memo>,
+}
+
+impl Attempt {
+    /// Its try, as the task itself sees it.
+    pub fn running_try(&self) -> Try {
+        Try {
+            task_id: self.task_id.clone(),
+            map_index: self.map_index,
+            state: TaskState::Running,
+            try_number: self.try_number,
+            max_tries: self.max_tries,
+            started_at: Some(self.started_at),
+            ended_at: None,
+        }
+    }
 }
 
 /// What an attempt leaves for the next. It outlives suspensions, lost workers and retries, but not a clear.
@@ -105,18 +121,8 @@ pub struct ParsedFile {
     pub documents: Vec<Value>,
     /// The traceback, if the file failed; it then has no documents.
     pub error: Option<String>,
-    pub warnings: Vec<ParseWarning>,
+    pub warnings: Vec<Caution>,
     pub reads: Reads,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ParseWarning {
-    pub dag_id: Option<Name>,
-    pub line: Option<u32>,
-    /// A few words that name the kind, such as `moving start_date`.
-    pub kind: String,
-    pub message: String,
 }
 
 /// What a file read while it ran.

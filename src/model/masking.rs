@@ -59,7 +59,7 @@ pub fn redact_extra(extra: &str) -> String {
     if redacted == fields { extra.into() } else { python_json::dumps(&redacted) }
 }
 
-/// Calls `act` on each string, saying whether it lies under a sensitive key.
+/// Calls `act` on each string and number, saying whether it lies under a sensitive key.
 fn visit(value: &mut Value, sensitive: bool, act: &mut impl FnMut(&mut Value, bool)) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| visit(item, sensitive, act)),
@@ -103,7 +103,7 @@ impl Masker {
     }
 
     /// Adds the strings that lie under sensitive keys.
-    pub fn add_sensitive(&self, value: &Value) {
+    fn add_sensitive(&self, value: &Value) {
         visit(&mut value.clone(), false, &mut |leaf, sensitive| {
             leaf.as_str().filter(|_| sensitive).into_iter().for_each(|secret| self.add(secret));
         });

@@ -19,7 +19,7 @@ use super::{
 
 pub const DEFAULT_POOL: &str = "default_pool";
 pub const DEFAULT_QUEUE: &str = "default";
-pub const DEFAULT_OWNER: &str = "airflow";
+const DEFAULT_OWNER: &str = "airflow";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

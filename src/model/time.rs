@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt, sync::LazyLock, time::Duration};
 use chrono::{
     DateTime, NaiveDate, NaiveDateTime, NaiveTime, Offset, SecondsFormat, TimeDelta, TimeZone, Timelike, Utc,
 };
-use chrono_tz::Tz;
+use chrono_tz::{TZ_VARIANTS, Tz};
 use regex::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -16,6 +16,25 @@ pub type Timestamp = DateTime<Utc>;
 pub fn isoformat<Zone: TimeZone>(moment: &DateTime<Zone>) -> String {
     let precision = if moment.nanosecond() < 1000 { SecondsFormat::Secs } else { SecondsFormat::Micros };
     moment.to_rfc3339_opts(precision, false)
+}
+
+/// A length of time as Python prints a `timedelta`, in which only the days may be negative.
+pub fn python_timedelta(length: TimeDelta) -> String {
+    let microseconds = length.num_microseconds().unwrap_or(i64::MAX);
+    let (seconds, fraction) = (microseconds.div_euclid(1_000_000), microseconds.rem_euclid(1_000_000));
+    let (days, seconds) = (seconds.div_euclid(86_400), seconds.rem_euclid(86_400));
+    let days = match days {
+        0 => String::new(),
+        1 | -1 => format!("{days} day, "),
+        _ => format!("{days} days, "),
+    };
+    let fraction = if fraction == 0 { String::new() } else { format!(".{fraction:06}") };
+    format!("{days}{}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
+
+/// The zone of this name, in any case.
+pub fn find_zone(name: &str) -> Option<Tz> {
+    TZ_VARIANTS.iter().copied().find(|zone| zone.name().eq_ignore_ascii_case(name))
 }
 
 /// The moment that a zone's clocks show as `wall`, as Airflow places it: a time that comes twice is the later one,

@@ -14,7 +14,7 @@ use crate::model::{
     params::{self, Params},
     run::{Run, Try},
     schedule::Schedule,
-    state::{RunType, TaskState},
+    state::RunType,
     task::TaskSpec,
     time::{Timestamp, isoformat},
 };
@@ -71,27 +71,8 @@ pub struct Context {
 impl Context {
     /// `task` is the index of the attempt's task in `version`.
     pub fn of_attempt(version: Arc<Version>, task: usize, attempt: &Attempt, now: Timestamp) -> Self {
-        let instance = Try {
-            task_id: attempt.task_id.clone(),
-            map_index: attempt.map_index,
-            state: TaskState::Running,
-            try_number: attempt.try_number,
-            max_tries: attempt.max_tries,
-            started_at: Some(attempt.started_at),
-            ended_at: None,
-        };
-        let (run, map_length) = (attempt.run.clone(), attempt.map_length);
-        Self {
-            version,
-            task: Some(task),
-            map_length,
-            reason: None,
-            run,
-            instance: Some(instance),
-            failure: None,
-            log_tail: None,
-            now,
-        }
+        let (run, instance, map_length) = (attempt.run.clone(), Some(attempt.running_try()), attempt.map_length);
+        Self { version, task: Some(task), map_length, reason: None, run, instance, failure: None, log_tail: None, now }
     }
 
     pub fn of_reaction(version: Arc<Version>, task: Option<usize>, reaction: &Reaction, now: Timestamp) -> Self {

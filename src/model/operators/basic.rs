@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Arguments, Kind, Syntax};
+use super::{Arguments, Kind, OneOrMany, Syntax};
 
 /// Does nothing. It joins or splits branches of the graph.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -46,22 +46,4 @@ impl Arguments for Bash {
     const TEMPLATED: &'static [(&'static str, Syntax)] =
         &[("bash_command", Syntax::Shell), ("env", Syntax::Text), ("cwd", Syntax::Text)];
     const TEMPLATE_EXTENSIONS: &'static [&'static str] = &[".sh", ".bash"];
-}
-
-/// An argument that takes one value or a list of them.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected one value of the right type, or a list of them")]
-#[schemars(inline)]
-pub enum OneOrMany<T> {
-    One(T),
-    Many(Vec<T>),
-}
-
-impl<T> OneOrMany<T> {
-    pub fn as_slice(&self) -> &[T] {
-        match self {
-            Self::One(one) => std::slice::from_ref(one),
-            Self::Many(many) => many,
-        }
-    }
 }

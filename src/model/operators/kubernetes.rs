@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Arguments, Kind, OneOrMany, Syntax};
+use super::{Arguments, Kind, OneOrMany, Syntax, values::yes};
 use crate::model::{Object, time::Span};
 
 pub const DEFAULT_KUBERNETES_CONNECTION: &str = "kubernetes_default";
@@ -360,10 +360,6 @@ impl Arguments for SparkKubernetesSensor {
     const KIND: Kind = Kind::Sensor;
     const TEMPLATED: &'static [(&'static str, Syntax)] =
         &[("application_name", Syntax::Text), ("namespace", Syntax::Text)];
-}
-
-fn yes() -> bool {
-    true
 }
 
 fn two_minutes() -> Span {

@@ -3,13 +3,13 @@
 mod aws;
 mod basic;
 mod branch;
-mod calendar;
 mod cross;
 mod http;
 mod kubernetes;
 mod messages;
 mod sensors;
 mod sql;
+mod values;
 
 use std::sync::LazyLock;
 
@@ -17,7 +17,6 @@ pub use self::http::*;
 pub use aws::*;
 pub use basic::*;
 pub use branch::*;
-pub use calendar::*;
 pub use cross::*;
 pub use kubernetes::*;
 pub use messages::*;
@@ -25,6 +24,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 pub use sensors::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use sql::*;
+pub use values::*;
 
 use super::Object;
 
@@ -159,6 +159,8 @@ pub struct Operator {
     pub check: fn(&Object) -> Result<(), ArgumentError>,
     /// The names of its arguments.
     pub fields: Vec<String>,
+    /// Those that have no default.
+    pub required: Vec<String>,
 }
 
 impl Operator {
@@ -170,6 +172,7 @@ impl Operator {
     fn of<A: Arguments>() -> Self {
         let schema = A::json_schema(&mut SchemaGenerator::default());
         let properties = schema.get("properties").and_then(|properties| properties.as_object());
+        let required = schema.get("required").and_then(|names| names.as_array());
         Self {
             name: A::NAME,
             aliases: A::ALIASES,
@@ -180,6 +183,7 @@ impl Operator {
             schema: A::json_schema,
             check: |arguments| A::read(arguments).map(drop),
             fields: properties.into_iter().flat_map(|properties| properties.keys().cloned()).collect(),
+            required: required.into_iter().flatten().filter_map(|name| name.as_str().map(String::from)).collect(),
         }
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Arguments, Kind, OneOrMany, Syntax};
+use super::{Arguments, Kind, OneOrMany, Syntax, values::yes};
 use crate::model::Object;
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -94,10 +94,6 @@ macro_rules! sql_operator {
             const TEMPLATE_EXTENSIONS: &'static [&'static str] = &[".sql", ".json"];
         }
     };
-}
-
-fn yes() -> bool {
-    true
 }
 
 sql_operator! {

@@ -7,7 +7,10 @@ use super::{
     beat::Beat,
     expression::{Days, Expression, Field, MONTH, Occurrence, Values, WEEKDAY, Weekdays},
 };
-use crate::model::{schedule::Period, time::isoformat};
+use crate::model::{
+    schedule::Period,
+    time::{isoformat, python_timedelta},
+};
 
 /// Up to this many times of day are spelt out one by one.
 const LISTED_TIMES: usize = 4;
@@ -17,7 +20,7 @@ impl Timetable {
     pub fn summary(&self) -> Option<String> {
         let beat = |beat: &Beat| match beat {
             Beat::Cron(crontab) => crontab.expression.text.clone(),
-            Beat::Every(Period { months: 0, span }) => python_timedelta(span.duration()),
+            Beat::Every(Period { months: 0, span }) => python_timedelta(span.delta()),
             Beat::Every(every) => period(*every),
         };
         Some(match &self.plan {
@@ -46,16 +49,6 @@ impl Timetable {
             },
             Plan::Intervals(_) | Plan::AtTicks { .. } => self.beats().iter().map(beat).collect::<Vec<_>>().join("; "),
         }
-    }
-}
-
-fn python_timedelta(length: std::time::Duration) -> String {
-    let seconds = length.as_secs();
-    let clock = format!("{}:{:02}:{:02}", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
-    let fraction = if length.subsec_micros() == 0 { String::new() } else { format!(".{:06}", length.subsec_micros()) };
-    match seconds / 86_400 {
-        0 => format!("{clock}{fraction}"),
-        days => format!("{}, {clock}{fraction}", counted(days, "day")),
     }
 }
 

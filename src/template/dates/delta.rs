@@ -1,13 +1,14 @@
 //! A `timedelta`, or pendulum's interval between two moments.
 
-use std::fmt;
-
 use chrono::TimeDelta;
 
 use super::Moment;
-use crate::template::{
-    Outcome,
-    python::{Args, Value, value::truncate},
+use crate::{
+    model::time::python_timedelta,
+    template::{
+        Outcome,
+        python::{Args, Value, value::truncate},
+    },
 };
 
 const SECOND: i64 = 1_000_000;
@@ -79,6 +80,11 @@ impl Delta {
         [self.microseconds().div_euclid(DAY), rest / SECOND, rest % SECOND]
     }
 
+    /// Python's `str`.
+    pub fn printed(&self) -> String {
+        if self.ends.is_some() { self.repr() } else { python_timedelta(self.length) }
+    }
+
     pub fn repr(&self) -> String {
         if let Some((start, end)) = &self.ends {
             return format!("<Interval [{} -> {}]>", start.isoformat(" "), end.isoformat(" "));
@@ -86,19 +92,5 @@ impl Delta {
         let parts = UNITS.iter().zip(self.parts()).filter(|(_, amount)| *amount != 0);
         let parts: Vec<_> = parts.map(|((name, _), amount)| format!("{name}={amount}")).collect();
         format!("datetime.timedelta({})", if parts.is_empty() { "0".into() } else { parts.join(", ") })
-    }
-}
-
-impl fmt::Display for Delta {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.ends.is_some() {
-            return formatter.write_str(&self.repr());
-        }
-        let [days, seconds, microseconds] = self.parts();
-        if days != 0 {
-            write!(formatter, "{days} day{}, ", if days.abs() == 1 { "" } else { "s" })?;
-        }
-        write!(formatter, "{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)?;
-        if microseconds == 0 { Ok(()) } else { write!(formatter, ".{microseconds:06}") }
     }
 }

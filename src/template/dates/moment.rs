@@ -8,7 +8,7 @@ use chrono_tz::Tz;
 
 use super::OUT_OF_RANGE;
 use crate::{
-    model::time::Timestamp,
+    model::time::{Timestamp, find_zone},
     template::{Outcome, python::Value},
 };
 
@@ -27,8 +27,7 @@ impl Zone {
             return Ok(*zone);
         }
         let name: &str = value.text()?;
-        let known = chrono_tz::TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
-        known.copied().map(Self::Named).ok_or_else(|| format!("`{name}` is not a time zone"))
+        find_zone(name).map(Self::Named).ok_or_else(|| format!("`{name}` is not a time zone"))
     }
 
     pub fn name(self) -> String {

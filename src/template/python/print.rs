@@ -25,7 +25,7 @@ impl Value {
             Self::Int(_) | Self::Float(_) => number_text(self.repr()),
             Self::Decimal(digits) => number_text(digits.to_string()),
             Self::Moment(moment) => moment.isoformat(" ").into(),
-            Self::Delta(delta) => delta.to_string().into(),
+            Self::Delta(delta) => delta.printed().into(),
             Self::Zone(zone) => zone.name().into(),
             _ => self.repr_text(),
         })

@@ -52,7 +52,7 @@ fn declaration(operator: &Operator) -> Value {
     let schema = (operator.schema)(&mut SchemaGenerator::default()).to_value();
     let field = |name: &String| {
         let property = &schema["properties"][name];
-        let is_required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+        let is_required = operator.required.contains(name);
         (
             name.clone(),
             json!({"required": is_required, "default": property["default"], "nullable": takes_null(property)}),

@@ -1,10 +1,33 @@
-//! Argument types for days and lengths of time.
+//! The kinds of value that several operators take.
 
 use chrono::{TimeDelta, Weekday};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::model::time::Span;
+
+/// The default of a switch that is on.
+pub(super) fn yes() -> bool {
+    true
+}
+
+/// An argument that takes one value or a list of them.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected one value of the right type, or a list of them")]
+#[schemars(inline)]
+pub enum OneOrMany<T> {
+    One(T),
+    Many(Vec<T>),
+}
+
+impl<T> OneOrMany<T> {
+    pub fn as_slice(&self) -> &[T] {
+        match self {
+            Self::One(one) => std::slice::from_ref(one),
+            Self::Many(many) => many,
+        }
+    }
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a number or text")]
