@@ -184,7 +184,7 @@ impl Admission {
         None
     }
 
-    /// Each lane's needs and length, for figures about the backlog.
+    /// Each lane's needs and tickets, for figures about the backlog.
     pub fn backlog(&self) -> impl Iterator<Item = (&Needs, &BTreeSet<Ticket>)> {
         self.lanes.iter().map(|(needs, lane)| (&**needs, &lane.tickets))
     }

@@ -29,14 +29,6 @@ impl Board {
         self.change_chore(id, None);
     }
 
-    /// The chore that is done under a lease.
-    pub fn leased_chore(&self, lease: LeaseId) -> Option<&Arc<Chore>> {
-        match self.ledger.leases.get(&lease)? {
-            super::ledger::Holder::Chore(id) => Some(&self.chores[id].chore),
-            super::ledger::Holder::Instance(_) => None,
-        }
-    }
-
     /// Whether some worker, on any replica, takes from a queue; with none, whether any takes jobs at all.
     pub fn has_worker(&self, queue: Option<&Name>) -> bool {
         self.stock(None).workers(queue).next().is_some()

@@ -4,14 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{
     Board, LiveDag, Policy,
-    ledger::{Holder, Load},
+    ledger::Load,
     live_run::{LiveRun, Spot},
     records::{Capacity, Lease, Output},
 };
 use crate::{
     model::{
         ids::{LeaseId, Name, RunKey, WorkerId},
-        job::{Attempt, Job, Order, Success},
+        job::{Attempt, Job, Success},
         state::{Hold, TaskState},
     },
     rules::admission::{Admission, Bearer, Limit, Supply, WorkerNeed},
@@ -172,50 +172,5 @@ impl Board {
             hold: instance.course.hold.unwrap_or(Hold::Nothing),
             memo: instance.course.memo.as_deref().cloned(),
         })
-    }
-
-    /// Lets this replica give jobs to a worker. Returns the orders that square `held` with what the worker should
-    /// have, or nothing if its lease has ended.
-    pub fn attach(&mut self, worker: WorkerId, session: i32, held: &[LeaseId]) -> Option<Vec<Order>> {
-        self.session_of(worker).filter(|latest| *latest == session)?;
-        self.attached.insert(worker);
-        self.ledger.admission.reopen_worker_lines();
-        let held: BTreeSet<LeaseId> = held.iter().copied().collect();
-        let mut orders: Vec<Order> =
-            held.iter().filter(|&&lease| !self.wants(lease)).map(|&lease| Order::Stop(lease)).collect();
-        let given = self.ledger.loads.get(&worker).map(|load| &load.leases - &held).unwrap_or_default();
-        for lease in given {
-            match self.ledger.leases[&lease] {
-                Holder::Instance(spot) if self.wants(lease) => {
-                    orders.push(Order::Start(lease, Job::Attempt(self.attempt(spot))))
-                }
-                Holder::Instance(spot) => self.lose(spot, "its worker never had it"),
-                Holder::Chore(id) => orders.push(Order::Start(lease, Job::Chore(self.chores[&id].chore.clone()))),
-            }
-        }
-        Some(orders)
-    }
-
-    pub fn retain_attached(&mut self, is_reachable: impl Fn(&WorkerId) -> bool) {
-        self.attached.retain(is_reachable);
-    }
-
-    pub fn session_of(&self, worker: WorkerId) -> Option<i32> {
-        self.capacity.workers.get(&worker).map(|worker| worker.session)
-    }
-
-    /// Whether a lease is live, and its job not being stopped.
-    pub fn wants(&self, lease: LeaseId) -> bool {
-        match self.ledger.leases.get(&lease) {
-            Some(Holder::Instance(spot)) => self.instance(*spot).course.lease.is_some_and(|lease| !lease.stopping),
-            holder => holder.is_some(),
-        }
-    }
-
-    /// The jobs that workers must now be told to stop. Call it only when the board equals what is stored.
-    pub fn take_stops(&mut self) -> Vec<(WorkerId, LeaseId)> {
-        let mut doubtful = std::mem::take(&mut self.agenda.doubtful);
-        doubtful.retain(|(worker, lease)| self.attached.contains(worker) && !self.wants(*lease));
-        doubtful
     }
 }

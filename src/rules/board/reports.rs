@@ -40,16 +40,19 @@ impl Board {
             if let Some(memo) = &report.memo {
                 self.change(spot, |instance| instance.course.memo = Some(Box::new(memo.clone())));
             }
-            return report.outcome.iter().for_each(|_| self.finish_stopping(spot));
+            if report.outcome.is_some() {
+                self.finish_stopping(spot);
+            }
+            return;
         }
         self.take_news(spot, key, report);
         let Some(outcome) = &report.outcome else { return };
-        match outcome {
-            Outcome::Stopped => return self.lose(spot, "its worker shut down"),
-            Outcome::Lost(how) => return self.lose(spot, how),
-            _ => self.change(spot, release),
+        if !matches!(outcome, Outcome::Stopped | Outcome::Lost(_)) {
+            self.change(spot, release);
         }
         match outcome {
+            Outcome::Stopped => self.lose(spot, "its worker shut down"),
+            Outcome::Lost(how) => self.lose(spot, how),
             Outcome::Succeeded(success) => match self.unmappable_output(spot) {
                 Some(failure) => {
                     self.remark(spot, report.lease, &failure.message);
@@ -62,7 +65,7 @@ impl Board {
                 instance.state = if shown_as.is_underway() { *shown_as } else { TaskState::UpForReschedule };
                 (instance.course.due_at, instance.course.subject) = (Some(*until), Some(brief(subject)));
             }),
-            Outcome::Skipped | Outcome::Stopped | Outcome::Lost(_) => {
+            Outcome::Skipped => {
                 self.end(spot, TaskState::Skipped);
                 self.react_to_task(spot, Occasion::Skipped, None);
             }

@@ -75,7 +75,10 @@ impl Board {
         }
         self.change_run(run, |run| {
             run.clear_number += 1;
-            run.cause.take_if(|_| !starts_over);
+            // A cancelled run that still waited for its teardowns goes on as if it had not been.
+            if !starts_over {
+                run.cause = None;
+            }
         });
         Ok(cleared)
     }

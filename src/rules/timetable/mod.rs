@@ -39,7 +39,7 @@ impl ScheduledRun {
 
 #[derive(Debug)]
 pub struct Timetable {
-    plan: Plan,
+    kind: Kind,
     start_date: Option<Timestamp>,
     end_date: Option<Timestamp>,
     catchup: bool,
@@ -47,7 +47,7 @@ pub struct Timetable {
 
 /// A [`Schedule`] that has been checked, with its expressions read and its dates sorted.
 #[derive(Debug)]
-enum Plan {
+enum Kind {
     Never,
     Once,
     Continuous,
@@ -59,25 +59,25 @@ enum Plan {
 impl Timetable {
     pub fn new(timing: &Timing) -> Result<Self, String> {
         let beat = |ticks| Beat::new(ticks, timing.timezone);
-        let plan = match &timing.schedule {
-            Schedule::Never => Plan::Never,
-            Schedule::Once => Plan::Once,
-            Schedule::Continuous => Plan::Continuous,
-            Schedule::Intervals { ticks } => Plan::Intervals(beat(ticks)?),
+        let kind = match &timing.schedule {
+            Schedule::Never => Kind::Never,
+            Schedule::Once => Kind::Once,
+            Schedule::Continuous => Kind::Continuous,
+            Schedule::Intervals { ticks } => Kind::Intervals(beat(ticks)?),
             Schedule::AtTicks { ticks, .. } if ticks.is_empty() => {
                 return Err("the schedule needs at least one cron expression or period".to_owned());
             }
             Schedule::AtTicks { ticks, lookback } => {
-                Plan::AtTicks { beats: ticks.iter().map(beat).collect::<Result<_, _>>()?, lookback: *lookback }
+                Kind::AtTicks { beats: ticks.iter().map(beat).collect::<Result<_, _>>()?, lookback: *lookback }
             }
             Schedule::Events { dates, restrict_to_events } => {
                 let mut dates = dates.clone();
                 dates.sort_unstable();
                 dates.dedup();
-                Plan::Events { dates, restrict_to_events: *restrict_to_events }
+                Kind::Events { dates, restrict_to_events: *restrict_to_events }
             }
         };
-        Ok(Self { plan, start_date: timing.start_date, end_date: timing.end_date, catchup: timing.catchup })
+        Ok(Self { kind, start_date: timing.start_date, end_date: timing.end_date, catchup: timing.catchup })
     }
 
     /// The run after the scheduled run that covered `last`, or the first one. It may be due already.
@@ -88,13 +88,13 @@ impl Timetable {
         // With neither a start nor an earlier run, there is nothing to catch up from.
         let skips_missed = !self.catchup || (self.start_date.is_none() && last.is_none());
         let skip_to = skips_missed.then_some(now);
-        let run = match &self.plan {
-            Plan::Never => None,
-            Plan::Once => last.is_none().then(|| ScheduledRun::at(self.start_date.unwrap_or(now))),
-            Plan::Continuous => self.next_continuous(last, now),
-            Plan::Intervals(beat) => self.next_interval(beat, last, skip_to),
-            Plan::AtTicks { beats, .. } => self.next_tick(beats, last, skip_to).and_then(|tick| self.dated(tick)),
-            Plan::Events { dates, .. } => {
+        let run = match &self.kind {
+            Kind::Never => None,
+            Kind::Once => last.is_none().then(|| ScheduledRun::at(self.start_date.unwrap_or(now))),
+            Kind::Continuous => self.next_continuous(last, now),
+            Kind::Intervals(beat) => self.next_interval(beat, last, skip_to),
+            Kind::AtTicks { beats, .. } => self.next_tick(beats, last, skip_to).and_then(|tick| self.dated(tick)),
+            Kind::Events { dates, .. } => {
                 let (earliest, done) = (self.start_date.max(skip_to), last.map(|last| last.end));
                 let past = dates.partition_point(|&date| Some(date) < earliest || Some(date) <= done);
                 dates.get(past).copied().map(ScheduledRun::at)
@@ -140,9 +140,9 @@ impl Timetable {
 
     /// The run whose logical date is this tick.
     fn dated(&self, tick: Timestamp) -> Option<ScheduledRun> {
-        match &self.plan {
-            Plan::Intervals(beat) => Some(ScheduledRun::covering(tick, beat.after(tick)?)),
-            Plan::AtTicks { lookback, .. } => {
+        match &self.kind {
+            Kind::Intervals(beat) => Some(ScheduledRun::covering(tick, beat.after(tick)?)),
+            Kind::AtTicks { lookback, .. } => {
                 let interval = Interval { start: go_back(tick, *lookback)?, end: tick };
                 Some(ScheduledRun { interval, ..ScheduledRun::at(tick) })
             }
@@ -152,7 +152,7 @@ impl Timetable {
 
     /// The runs that are not made yet, in order. Only one of a continuous DAG is known ahead.
     pub fn upcoming(&self, last: Option<Interval>, now: Timestamp) -> impl Iterator<Item = ScheduledRun> + use<'_> {
-        let is_predictable = !matches!(self.plan, Plan::Continuous);
+        let is_predictable = !matches!(self.kind, Kind::Continuous);
         successors(self.next(last, now), move |run| self.next(Some(run.interval), now).filter(|_| is_predictable))
     }
 
@@ -163,11 +163,11 @@ impl Timetable {
 
     /// The runs dated from `from` to `to`, both included, whatever the DAG's start, end and catchup say.
     pub fn between(&self, from: Timestamp, to: Timestamp) -> impl Iterator<Item = ScheduledRun> + use<'_> {
-        let first = match &self.plan {
-            Plan::Never | Plan::Continuous => None,
-            Plan::Once => self.start_date.filter(|&start| start >= from),
-            Plan::Events { dates, .. } => dates.get(dates.partition_point(|&date| date < from)).copied(),
-            Plan::Intervals(_) | Plan::AtTicks { .. } => {
+        let first = match &self.kind {
+            Kind::Never | Kind::Continuous => None,
+            Kind::Once => self.start_date.filter(|&start| start >= from),
+            Kind::Events { dates, .. } => dates.get(dates.partition_point(|&date| date < from)).copied(),
+            Kind::Intervals(_) | Kind::AtTicks { .. } => {
                 self.beats().iter().filter_map(|beat| beat.at_or_after(from)).min()
             }
         };
@@ -178,12 +178,12 @@ impl Timetable {
 
     /// What a run triggered with this logical date covers; nothing when the schedule's date never comes.
     pub fn manual_interval(&self, at: Timestamp) -> Option<Interval> {
-        match &self.plan {
-            Plan::Intervals(beat) => {
+        match &self.kind {
+            Kind::Intervals(beat) => {
                 let end = beat.at_or_before(at)?;
                 Some(Interval { start: beat.before(end)?, end })
             }
-            Plan::Events { dates, restrict_to_events: true } => {
+            Kind::Events { dates, restrict_to_events: true } => {
                 let latest = dates.get(dates.partition_point(|&date| date <= at).saturating_sub(1));
                 Some(Interval::instant(latest.copied().unwrap_or(at)))
             }
@@ -193,24 +193,24 @@ impl Timetable {
 
     /// The first tick after `at`.
     pub fn following(&self, at: Timestamp) -> Option<Timestamp> {
-        match &self.plan {
-            Plan::Events { dates, .. } => dates.get(dates.partition_point(|&date| date <= at)).copied(),
+        match &self.kind {
+            Kind::Events { dates, .. } => dates.get(dates.partition_point(|&date| date <= at)).copied(),
             _ => self.beats().iter().filter_map(|beat| beat.after(at)).min(),
         }
     }
 
     /// The last tick before `at`.
     pub fn preceding(&self, at: Timestamp) -> Option<Timestamp> {
-        match &self.plan {
-            Plan::Events { dates, .. } => dates[..dates.partition_point(|&date| date < at)].last().copied(),
+        match &self.kind {
+            Kind::Events { dates, .. } => dates[..dates.partition_point(|&date| date < at)].last().copied(),
             _ => self.beats().iter().filter_map(|beat| beat.before(at)).max(),
         }
     }
 
     fn beats(&self) -> &[Beat] {
-        match &self.plan {
-            Plan::Intervals(beat) => std::slice::from_ref(beat),
-            Plan::AtTicks { beats, .. } => beats,
+        match &self.kind {
+            Kind::Intervals(beat) => std::slice::from_ref(beat),
+            Kind::AtTicks { beats, .. } => beats,
             _ => &[],
         }
     }

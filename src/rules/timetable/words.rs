@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::{
-    Plan, Timetable,
+    Kind, Timetable,
     beat::Beat,
     expression::{Days, Expression, Field, MONTH, Occurrence, Values, WEEKDAY, Weekdays},
 };
@@ -23,12 +23,12 @@ impl Timetable {
             Beat::Every(Period { months: 0, span }) => python_timedelta(span.delta()),
             Beat::Every(every) => period(*every),
         };
-        Some(match &self.plan {
-            Plan::Never => return None,
-            Plan::Once => "@once".to_owned(),
-            Plan::Continuous => "@continuous".to_owned(),
-            Plan::Events { dates, .. } => format!("{} events", dates.len()),
-            Plan::Intervals(_) | Plan::AtTicks { .. } => self.beats().iter().map(beat).collect::<Vec<_>>().join(", "),
+        Some(match &self.kind {
+            Kind::Never => return None,
+            Kind::Once => "@once".to_owned(),
+            Kind::Continuous => "@continuous".to_owned(),
+            Kind::Events { dates, .. } => format!("{} events", dates.len()),
+            Kind::Intervals(_) | Kind::AtTicks { .. } => self.beats().iter().map(beat).collect::<Vec<_>>().join(", "),
         })
     }
 
@@ -38,16 +38,16 @@ impl Timetable {
             Beat::Cron(crontab) => format!("{} ({})", cron(&crontab.expression), crontab.zone),
             Beat::Every(every) => format!("Every {}", period(*every)),
         };
-        match &self.plan {
-            Plan::Never => "Only when triggered".to_owned(),
-            Plan::Once => "One run only".to_owned(),
-            Plan::Continuous => "A new run whenever the last has ended".to_owned(),
-            Plan::Events { dates, .. } => match dates.as_slice() {
+        match &self.kind {
+            Kind::Never => "Only when triggered".to_owned(),
+            Kind::Once => "One run only".to_owned(),
+            Kind::Continuous => "A new run whenever the last has ended".to_owned(),
+            Kind::Events { dates, .. } => match dates.as_slice() {
                 [] => "On no date".to_owned(),
                 [only] => format!("At {}", isoformat(only)),
                 [first, .., last] => format!("On {} dates, {} to {}", dates.len(), isoformat(first), isoformat(last)),
             },
-            Plan::Intervals(_) | Plan::AtTicks { .. } => self.beats().iter().map(beat).collect::<Vec<_>>().join("; "),
+            Kind::Intervals(_) | Kind::AtTicks { .. } => self.beats().iter().map(beat).collect::<Vec<_>>().join("; "),
         }
     }
 }

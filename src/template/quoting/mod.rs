@@ -51,17 +51,16 @@ impl Dialect {
 
 /// Joins the segments so that each of the caller's arrives as the same characters, or says why that cannot be.
 pub fn quote(segments: &[Segment], syntax: Syntax, dialect: Dialect) -> Result<String, String> {
-    if syntax == Syntax::Text || segments.iter().all(|segment| matches!(segment, Segment::Author(_))) {
-        return Ok(segments.iter().map(Segment::text).collect());
-    }
-    let quoted = match syntax {
+    let is_all_authors = segments.iter().all(|segment| matches!(segment, Segment::Author(_)));
+    let quoted = match if is_all_authors { Syntax::Text } else { syntax } {
+        Syntax::Text => Ok(segments.iter().map(Segment::text).collect()),
         Syntax::Container => container::quote(segments),
         Syntax::Manifest => manifest::quote(segments),
         Syntax::Html => Ok(markup::quote(segments, escape_html)),
         Syntax::Slack => Ok(markup::quote(segments, escape_for_slack)),
         Syntax::SlackBlocks => manifest::quote(&segments.iter().map(markup::for_slack_json).collect::<Vec<_>>()),
         Syntax::Sql => sql::quote(segments, dialect),
-        _ => shell::quote(segments),
+        Syntax::Shell => shell::quote(segments),
     };
     quoted.map_err(|Refusal(why)| {
         format!("text from the run's conf, params or run id would not stay text: {why}. If it is meant as code, write `| safe`")
