@@ -162,7 +162,7 @@ impl Arguments for ExternalTaskSensor {
     }
 }
 
-/// Does nothing when it runs. Clearing it together with its downstream also clears a task of another DAG.
+/// Does nothing when it runs. A clear that follows markers goes on from it to a task of another DAG.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExternalTaskMarker {
