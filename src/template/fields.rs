@@ -48,6 +48,18 @@ pub fn render_arguments(
     Ok(rendered)
 }
 
+/// Keeps the caller's text as text in a value that reaches a field without a template, as a mapped XCom does.
+pub fn quote_returned(value: &mut Value, syntax: Syntax, context: &Context) -> Result<(), String> {
+    let inner = |value: &mut Value| quote_returned(value, syntax.inside(), context);
+    match value {
+        Value::String(text) => *text = quote(&context.segments_of(text), syntax, Dialect::Unknown)?,
+        Value::Array(items) => items.iter_mut().try_for_each(inner)?,
+        Value::Object(fields) => fields.values_mut().try_for_each(inner)?,
+        _ => {}
+    }
+    Ok(())
+}
+
 fn is_filled(value: &Value) -> bool {
     !(value.is_null() || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Object::is_empty))
 }

@@ -13,7 +13,7 @@ mod text;
 use std::sync::Arc;
 
 pub use context::Context;
-pub use fields::{needs_rendering, render, render_arguments};
+pub use fields::{needs_rendering, quote_returned, render, render_arguments};
 pub use jinja::{check, needs_jinja2};
 pub use python::json::{python_repr, python_str};
 pub use quoting::{Dialect, Segment, escape_for_slack, escape_html, quote};

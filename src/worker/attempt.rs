@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use chrono::Utc;
-use serde_json::Value;
 
 use super::{Job, driver::Running, job::Interruption, mapping, rendering};
 use crate::{
@@ -16,7 +15,7 @@ use crate::{
         time::Span,
     },
     operators::{self, Host, Task},
-    template::{self, Dialect},
+    template,
 };
 
 pub async fn prepare(job: Arc<Job>, attempt: Arc<Attempt>) -> Result<Running, Failure> {
@@ -83,9 +82,8 @@ async fn arguments(job: &Arc<Job>, task: &Task, operator: &'static Operator) -> 
     arguments.extend(written);
     let mut arguments = rendering::arguments(job, task, task.context(), operator, arguments).await?;
     for (name, mut value) in returned {
-        let syntax = operator.templated.iter().find(|(field, _)| *field == name).map(|(_, syntax)| *syntax);
-        if let (Value::String(text), Some(syntax)) = (&mut value, syntax) {
-            *text = template::quote(&task.context().segments_of(text), syntax, Dialect::Unknown)
+        if let Some(&(_, syntax)) = operator.templated.iter().find(|(field, _)| *field == name) {
+            template::quote_returned(&mut value, syntax, &task.context())
                 .map_err(|cause| Failure::new(format!("`{name}`: {cause}")))?;
         }
         arguments.insert(name, value);

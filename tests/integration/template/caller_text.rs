@@ -32,9 +32,12 @@ fn caller_text_is_followed_through_the_template() {
 
 #[test]
 fn a_mapped_xcom_is_recognised_without_a_template() {
-    let quote = |text| dagwind::template::quote(&task().context().segments_of(text), Syntax::Shell, Default::default());
-    assert_eq!(quote("echo one").unwrap(), "echo one");
-    assert!(quote("a; b").is_err());
+    let quote = |mut value: Value, syntax| {
+        dagwind::template::quote_returned(&mut value, syntax, &task().context()).map(|()| value)
+    };
+    assert_eq!(quote(json!("echo one"), Syntax::Shell).unwrap(), "echo one");
+    assert!(quote(json!("a; b"), Syntax::Shell).is_err());
+    assert_eq!(quote(json!(["select 1", "a; b"]), Syntax::Sql).unwrap(), json!(["select 1", "'a; b'"]));
 }
 
 #[test]
