@@ -103,7 +103,8 @@ impl Admission {
 
     pub fn claim(&mut self, claims: Vec<Claim>) {
         for (limit, amount) in claims.into_iter().filter(|(_, amount)| *amount > 0) {
-            *self.used.entry(limit).or_default() += amount;
+            let used = self.used.entry(limit).or_default();
+            *used = used.saturating_add(amount);
         }
     }
 

@@ -94,7 +94,7 @@ impl Supply for Stock<'_> {
             }
             _ => 0,
         };
-        self.size(limit).map_or(u32::MAX, |size| size.saturating_sub(usage.used(limit) + deferred))
+        self.size(limit).map_or(u32::MAX, |size| size.saturating_sub(usage.used(limit).saturating_add(deferred)))
     }
 
     fn has_worker(&self, need: &WorkerNeed) -> bool {
