@@ -9,8 +9,6 @@ use super::{StoreResult, schema::dags};
 use crate::model::{ids::RunKey, time::Timestamp};
 
 const BATCH: i64 = 2000;
-/// How many versions of a DAG stay, whatever their age, to roll back to.
-const VERSIONS_KEPT: i32 = 10;
 
 pub fn dag_ids(conn: &mut PgConnection) -> StoreResult<Vec<String>> {
     Ok(dags::table.select(dags::dag_id).order(dags::dag_id).load(conn)?)
@@ -36,7 +34,8 @@ pub fn old_runs(
 ) -> StoreResult<Vec<OldRun>> {
     let latest = |which: &str| {
         format!(
-            "(SELECT key FROM runs WHERE dag_id = $1 AND logical_date < mark AND {which} ORDER BY logical_date DESC LIMIT 1)"
+            "(SELECT key FROM runs WHERE dag_id = $1 AND logical_date < mark AND {which}
+              ORDER BY logical_date DESC LIMIT 1)"
         )
     };
     let needed = [latest("true"), latest("run_type <> 'manual'"), latest("state = 'success'")].join(", ");
@@ -64,22 +63,26 @@ pub enum Kept {
 
 impl Kept {
     /// Its table, and which rows may go if `$1` is the moment before which history is not kept.
-    fn old_rows(self) -> (&'static str, String) {
+    fn old_rows(self) -> (&'static str, &'static str) {
         match self {
-            // A webhook still gets what it has not been sent.
+            // A webhook has come only as far as the last event that it asked for, so its filters count too.
             Self::Events => (
                 "events",
-                "at < $1 AND id < (SELECT max(id) FROM events) AND id <= ALL (SELECT delivered_through FROM webhooks WHERE active)".into(),
+                "at < $1 AND id < (SELECT max(id) FROM events) AND NOT EXISTS (
+                     SELECT FROM webhooks AS hook WHERE hook.active AND hook.delivered_through < events.id
+                         AND (hook.events = '{}' OR events.event = ANY(hook.events))
+                         AND (hook.dag_ids = '{}' OR events.dag_id = ANY(hook.dag_ids)))",
             ),
-            Self::DatasetEvents => ("dataset_events", "at < $1 AND NOT EXISTS (SELECT FROM dataset_deliveries WHERE event = id)".into()),
-            Self::Backfills => ("backfills", "created_at < $1 AND NOT EXISTS (SELECT FROM runs WHERE backfill = id)".into()),
+            Self::DatasetEvents => {
+                ("dataset_events", "at < $1 AND NOT EXISTS (SELECT FROM dataset_deliveries WHERE event = id)")
+            }
+            Self::Backfills => ("backfills", "created_at < $1 AND NOT EXISTS (SELECT FROM runs WHERE backfill = id)"),
+            // The last ten stay, whatever their age, to roll back to.
             Self::Versions => (
                 "dag_versions",
-                format!(
-                    "created_at < $1 AND NOT EXISTS (SELECT FROM dags WHERE version = id)
-                     AND number <= (SELECT max(number) FROM dag_versions AS all_of WHERE all_of.dag_id = dag_versions.dag_id) - {VERSIONS_KEPT}
-                     AND NOT EXISTS (SELECT FROM runs WHERE runs.dag_id = dag_versions.dag_id AND version = id)"
-                ),
+                "created_at < $1 AND NOT EXISTS (SELECT FROM dags WHERE version = id)
+                 AND number + 10 <= (SELECT max(number) FROM dag_versions v WHERE v.dag_id = dag_versions.dag_id)
+                 AND NOT EXISTS (SELECT FROM runs WHERE runs.dag_id = dag_versions.dag_id AND version = id)",
             ),
         }
     }

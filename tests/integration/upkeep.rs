@@ -3,7 +3,7 @@
 use chrono::{TimeDelta, Utc};
 use serde_json::{Value, json};
 
-use crate::support::{Client, PASSWORD, Server, dagwind, eventually};
+use crate::support::{Client, PASSWORD, Server, dagwind, eventually, free_port};
 
 const EXIT_AS_TOLD: &str =
     "tasks: [{task_id: work, operator: BashOperator, bash_command: 'exit {{ dag_run.conf.code }}'}]";
@@ -73,4 +73,16 @@ async fn a_retention_deletes_history_as_it_ages() {
     let server = Server::with(&[("DAGWIND_RETENTION", "1s")]).await;
     make_history(&server, &[0, 0, 0]).await;
     eventually("old runs to go", async || (run_ids(&server).await == ["r2"]).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_webhook_keeps_only_the_events_that_it_asked_for() {
+    let server = Server::with(&[("DAGWIND_WEBHOOK_ALLOW", "127.0.0.1")]).await;
+    let nobody_listens = format!("http://127.0.0.1:{}/", free_port());
+    server.post("/webhooks", json!({"url": nobody_listens, "events": ["dag_run.failed"]})).await.ok();
+    make_history(&server, &[0, 1, 0]).await;
+    server.post("/history/clean", json!({"before": Utc::now(), "dry_run": false})).await.ok();
+    for (event, kept) in [("dag_run.failed", 1), ("dag_run.running", 0)] {
+        assert_eq!(server.get(&format!("/eventLogs?event={event}")).await.ok()["total_entries"], kept, "{event}");
+    }
 }
