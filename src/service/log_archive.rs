@@ -28,11 +28,9 @@ impl Service {
     /// Every replica does this. Two that move the same stretch write the same object, and one of them records it.
     pub(super) async fn archive_logs(self) {
         let Some(root) = &self.settings.retention.log_archive else { return };
+        let pause = self.settings.retention.log_archive_after.duration().clamp(Duration::from_secs(1), LONGEST_PAUSE);
         loop {
-            tokio::time::sleep(
-                self.settings.retention.log_archive_after.duration().clamp(Duration::from_secs(1), LONGEST_PAUSE),
-            )
-            .await;
+            tokio::time::sleep(pause).await;
             if let Err(error) = self.archive_due_runs(root).await {
                 tracing::warn!(%error, "logs stay in the database for now");
             }
@@ -40,7 +38,9 @@ impl Service {
     }
 
     async fn archive_due_runs(&self, root: &str) -> Result<()> {
-        let (mut cursor, before) = (RunKey(0), now() - self.settings.retention.log_archive_after.delta());
+        // Imported runs have negative keys, and get logs when they are cleared.
+        let mut cursor = RunKey(i64::MIN);
+        let before = now() - self.settings.retention.log_archive_after.delta();
         while let Some(key) = self.db.run(move |conn| log_archive::next_run_with_chunks(conn, cursor)).await? {
             cursor = key;
             if let Some(run) = self.db.run(move |conn| log_archive::run_that_ended(conn, key, before)).await? {
