@@ -78,7 +78,7 @@ struct Tag {
 impl From<&dags::Dag> for Dag {
     fn from(dag: &dags::Dag) -> Self {
         let (entry, version, spec) = (&dag.entry, &dag.plan.version, dag.plan.spec());
-        let next = dag.upcoming().next().filter(|_| entry.is_active);
+        let next = dag.upcoming().next();
         let is_limited =
             spec.tasks.iter().any(|task| task.max_active_tis_per_dag.or(task.max_active_tis_per_dagrun).is_some());
         let by_clock = Some(dag.plan.timetable.description()).filter(|_| dag.plan.timetable.summary().is_some());

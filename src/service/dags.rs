@@ -37,9 +37,9 @@ pub struct Dag {
 }
 
 impl Dag {
-    /// The runs that its schedule has not made yet, were it unpaused. There may be no end of them.
+    /// The runs that its schedule has not made yet, were it unpaused: none if it is inactive, and maybe no end.
     pub fn upcoming(&self) -> impl Iterator<Item = ScheduledRun> {
-        self.plan.timetable.upcoming(self.entry.last_interval(), now())
+        self.plan.timetable.upcoming(self.entry.last_interval(), now()).take_while(|_| self.entry.is_active)
     }
 }
 
