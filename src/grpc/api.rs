@@ -4,9 +4,13 @@ use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::{Request, Response, Status};
 
 use super::{
-    gate::open,
+    gate::{Admits, Gate, open},
     messages::{any_of, moment, page, run_name, scope, seconds, states, text},
-    proto::v1::{self, dagwind_server::Dagwind, deploy_request::Content},
+    proto::v1::{
+        self,
+        dagwind_server::{Dagwind, DagwindServer},
+        deploy_request::Content,
+    },
 };
 use crate::{
     auth::DagPart,
@@ -28,8 +32,19 @@ use crate::{
 };
 
 const DEFAULT_WAIT_SECONDS: f64 = 60.0;
+/// What a message may have beside its largest field, whose own limit gives the better error.
+const ENVELOPE_BYTES: usize = 1 << 20;
 
-pub(super) struct Api(pub Service);
+pub(super) struct Api(Service);
+
+pub(super) fn server(service: Service) -> Gate<DagwindServer<Api>> {
+    let taking = |bytes: usize| {
+        DagwindServer::new(Api(service.clone())).max_decoding_message_size(bytes.saturating_add(ENVELOPE_BYTES))
+    };
+    let limits = service.settings.limits;
+    let (ordinary, roomy) = (taking(limits.max_body_bytes), taking(limits.max_body_bytes.max(limits.max_bundle_bytes)));
+    Gate { service, admits: Admits::Callers, ordinary, roomy }
+}
 
 type Reply<T> = Result<Response<T>, Status>;
 

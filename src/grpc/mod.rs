@@ -12,7 +12,6 @@ use std::time::Duration;
 use tonic::transport::{Identity, Server, ServerTlsConfig, server::TcpIncoming};
 use tonic_health::ServingStatus;
 
-use self::gate::{Admits, Gate};
 use crate::service::Service;
 
 /// The generated messages, clients and server traits.
@@ -28,8 +27,6 @@ pub mod proto {
 }
 
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
-/// What a message may have beside its largest field, whose own limit gives the better error.
-const ENVELOPE_BYTES: usize = 1 << 20;
 /// A connection that stays silent for both of these is dropped, at either end.
 const PING_EVERY: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(7);
@@ -48,10 +45,6 @@ pub async fn serve(service: Service, listener: tokio::net::TcpListener) -> anyho
     }
     let stopping = service.stopping.clone();
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    let limits = service.settings.limits;
-    let largest = limits.max_bundle_bytes.max(limits.max_body_bytes).saturating_add(ENVELOPE_BYTES);
-    let api =
-        proto::v1::dagwind_server::DagwindServer::new(api::Api(service.clone())).max_decoding_message_size(largest);
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -59,8 +52,8 @@ pub async fn serve(service: Service, listener: tokio::net::TcpListener) -> anyho
     };
     let (health, health_service) = tonic_health::server::health_reporter();
     let router = server
-        .add_service(Gate(service.clone(), Admits::Callers, api))
-        .add_service(Gate(service.clone(), Admits::CallersAndJobs, workers::server(service)))
+        .add_service(api::server(service.clone()))
+        .add_service(workers::server(service))
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);

@@ -5,9 +5,12 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status};
 
-use super::proto::worker::{
-    AttachRequest, JobPayload, Payload,
-    workers_server::{Workers, WorkersServer},
+use super::{
+    gate::{Admits, Gate},
+    proto::worker::{
+        AttachRequest, JobPayload, Payload,
+        workers_server::{Workers, WorkersServer},
+    },
 };
 use crate::{
     auth::{Action, Caller, Resource},
@@ -18,11 +21,13 @@ use crate::{
 
 pub(super) struct WorkersDoor(Service);
 
-pub(super) fn server(service: Service) -> WorkersServer<WorkersDoor> {
+pub(super) fn server(service: Service) -> Gate<WorkersServer<WorkersDoor>> {
+    let limits = service.settings.limits;
     // A report may hold a few XComs of the largest size.
-    let largest =
-        service.settings.limits.max_xcom_bytes.saturating_mul(4).max(service.settings.limits.max_bundle_bytes);
-    WorkersServer::new(WorkersDoor(service)).max_decoding_message_size(largest)
+    let largest = limits.max_xcom_bytes.saturating_mul(4).max(limits.max_bundle_bytes);
+    let ordinary = WorkersServer::new(WorkersDoor(service.clone()));
+    let roomy = ordinary.clone().max_decoding_message_size(largest);
+    Gate { service, admits: Admits::CallersAndJobs, ordinary, roomy }
 }
 
 /// Who sent a request, who must be a worker.

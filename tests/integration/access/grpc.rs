@@ -169,3 +169,14 @@ async fn no_rpc_reveals_a_dag_that_the_caller_may_not_read() {
         limited.watch_events(WatchEventsRequest { after: Some(0), ..Default::default() }).await.unwrap().into_inner();
     assert_eq!(events.message().await.unwrap().unwrap().dag_id.as_deref(), Some("open"));
 }
+
+#[tokio::test]
+async fn only_a_deployer_may_send_more_than_a_body() {
+    let server = Server::with(&[("DAGWIND_MAX_BODY_BYTES", "10000")]).await;
+    let viewer = user_in_role(&server, "viewer", "Viewer").await;
+    let request = DeployRequest { name: "big".into(), content: Some(Content::Bundle(vec![0; 2 << 20])), dry_run: true };
+    let unread = connect(&server, &viewer).await.deploy(request.clone()).await.unwrap_err();
+    assert_eq!(unread.code(), Code::OutOfRange, "{unread}");
+    let no_archive = connect(&server, &server).await.deploy(request).await.unwrap_err();
+    assert_eq!(no_archive.code(), Code::InvalidArgument, "{no_archive}");
+}
