@@ -15,23 +15,32 @@ use utoipa_actix_web::AppExt;
 use super::{Problem, gate::OPEN, routes};
 use crate::service::Error;
 
-/// The replies that `fields` may cut down to any of their fields.
-const SELECTABLE: [&str; 3] = ["Dag", "DagDetail", "DagRun"];
+const ABOUT: &str = "Deploy, trigger and watch DAGs. The operations that Apache Airflow 2 has keep its names and \
+    shapes. Its `fields` parameter works too, but is left out here, since its replies lack required fields.";
+const ABOUT_BEARER: &str = "A JWT from `/auth/token`, or a token from `/api/v1/tokens`.";
 
+/// The document as it is published. Without `fields`, every reply is whole, and clients can type it so.
 pub fn document() -> Value {
+    let mut document = with_every_parameter();
+    let items = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
+    for operation in items.filter_map(Value::as_object_mut).flat_map(|item| item.values_mut()) {
+        if let Some(Value::Array(parameters)) = operation.get_mut("parameters") {
+            parameters.retain(|parameter| parameter["name"] != "fields");
+        }
+    }
+    document
+}
+
+pub(super) fn with_every_parameter() -> Value {
     let (_, described) = App::new().into_utoipa_app().configure(routes).split_for_parts();
     let mut document = json!(described);
-    document["info"] = json!({
-        "title": "dagwind",
-        "version": env!("CARGO_PKG_VERSION"),
-        "description": "Deploy, trigger and watch DAGs. The operations that Apache Airflow 2 has keep its names and shapes.",
-    });
+    document["info"] = json!({"title": "dagwind", "version": env!("CARGO_PKG_VERSION"), "description": ABOUT});
     document["security"] = json!([{"basic": []}, {"bearer": []}]);
     let components = &mut document["components"];
     components["schemas"]["Problem"] = json!(Problem::schema());
     components["securitySchemes"] = json!({
         "basic": {"type": "http", "scheme": "basic"},
-        "bearer": {"type": "http", "scheme": "bearer", "description": "A JWT from `/auth/token`, or a token from `/api/v1/tokens`."},
+        "bearer": {"type": "http", "scheme": "bearer", "description": ABOUT_BEARER},
     });
     components["responses"]["Problem"] = json!({
         "description": "The request was refused, or the server failed.",
@@ -39,10 +48,6 @@ pub fn document() -> Value {
     });
     if let Some(schemas) = components["schemas"].as_object_mut() {
         schemas.shift_remove("Moment");
-        schemas
-            .iter_mut()
-            .filter(|(name, _)| SELECTABLE.contains(&name.as_str()))
-            .for_each(|(_, it)| require_nothing(it));
         schemas.sort_keys();
     }
     for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
@@ -50,12 +55,6 @@ pub fn document() -> Value {
     }
     inline_moments(&mut document);
     document
-}
-
-fn require_nothing(schema: &mut Value) {
-    let Some(schema) = schema.as_object_mut() else { return };
-    schema.shift_remove("required");
-    schema.get_mut("allOf").and_then(Value::as_array_mut).into_iter().flatten().for_each(require_nothing);
 }
 
 /// Adds what is true of every operation.

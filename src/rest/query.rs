@@ -43,7 +43,7 @@ static DECLARED: LazyLock<HashMap<String, BTreeMap<String, Value>>> = LazyLock::
         let in_query = parameters.filter(|parameter| parameter["in"] == "query");
         in_query.map(|parameter| (text(&parameter["name"]), parameter["schema"].clone())).collect()
     };
-    let document = openapi::document();
+    let document = openapi::with_every_parameter();
     let operations = openapi::operations(&document);
     operations.map(|(_, _, operation)| (text(&operation["operationId"]), declared(operation))).collect()
 });

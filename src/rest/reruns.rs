@@ -2,10 +2,7 @@
 
 use actix_web::{patch, post, web::Path};
 use serde::{Deserialize, Serialize};
-use utoipa::{
-    PartialSchema, ToSchema,
-    openapi::{Ref, RefOr, Schema, schema::AnyOfBuilder},
-};
+use utoipa::ToSchema;
 
 use super::{
     Api, Json, Moment, Routes,
@@ -79,23 +76,13 @@ struct ClearDagRun {
     keep_version: bool,
 }
 
-#[derive(Serialize)]
+/// The task instances of a dry run, or else the run.
+#[derive(Serialize, ToSchema)]
 #[serde(untagged)]
 enum ClearedDagRun {
     Preview(TaskInstanceReferenceCollection),
     Done(Box<DagRun>),
 }
-
-/// Not `oneOf`, which a list would break: no field of a run is required, so any object passes for one.
-impl PartialSchema for ClearedDagRun {
-    fn schema() -> RefOr<Schema> {
-        let choices = [TaskInstanceReferenceCollection::name(), DagRun::name()].map(Ref::from_schema_name);
-        let described = AnyOfBuilder::new().description(Some("The task instances of a dry run, or else the run."));
-        Schema::AnyOf(choices.into_iter().fold(described, AnyOfBuilder::item).build()).into()
-    }
-}
-
-impl ToSchema for ClearedDagRun {}
 
 /// Start a run over: stop and clear all its tasks, and queue it again.
 #[utoipa::path(tag = "DAGRun", params(RunPath), responses((status = 200, body = ClearedDagRun)))]
