@@ -9,7 +9,8 @@ use crate::{
     auth::{Action, Caller, Resource},
     service::{
         Error, Kind, Result,
-        monitoring::{self, WorkerState},
+        monitoring::{self, WorkerRow},
+        now,
     },
 };
 
@@ -98,11 +99,19 @@ struct Worker {
     last_seen_at: Moment,
 }
 
-impl From<WorkerState> for Worker {
-    fn from(WorkerState { member, online }: WorkerState) -> Self {
-        let monitoring::Member { name, hostname, queues, separate, slots, draining, .. } = member;
-        let (joined_at, last_seen_at) = (member.joined_at.into(), member.renewed_at.into());
-        Self { name, hostname, queues, separate, slots, online, draining, joined_at, last_seen_at }
+impl From<WorkerRow> for Worker {
+    fn from(row: WorkerRow) -> Self {
+        Self {
+            name: row.name.0.to_string(),
+            hostname: row.hostname.0.to_string(),
+            queues: row.queues.map(|queues| queues.iter().map(|queue| queue.0.to_string()).collect()),
+            separate: row.separate,
+            slots: row.slots,
+            online: row.expires_at > now(),
+            draining: row.draining,
+            joined_at: row.joined_at.into(),
+            last_seen_at: row.renewed_at.into(),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{Result, Service};
-pub use crate::store::fleet::Member;
+pub use crate::store::workers::WorkerRow;
 use crate::{
     auth::{Action, Caller, Resource},
     model::{
@@ -23,11 +23,6 @@ pub struct Health {
     pub database: bool,
     /// When this replica's scheduler answered, which is during this check or not at all.
     pub scheduler: Option<Timestamp>,
-}
-
-pub struct WorkerState {
-    pub member: Member,
-    pub online: bool,
 }
 
 /// Something that brings operators.
@@ -66,10 +61,11 @@ impl Service {
         Ok(&self.settings.shown.0)
     }
 
-    pub async fn workers(&self, caller: &Caller, page: Page<()>) -> Result<Listed<WorkerState>> {
+    pub async fn workers(&self, caller: &Caller, page: Page<()>) -> Result<Listed<WorkerRow>> {
         caller.require(Action::Read, Resource::Workers)?;
-        let members = self.db.run(store::fleet::members).await?;
-        Ok(page.of(members).map(|member| WorkerState { online: member.expires_at > now(), member }))
+        let mut workers = self.db.run(store::workers::all).await?;
+        workers.sort_by_key(|worker| worker.name.0.clone());
+        Ok(page.of(workers))
     }
 
     /// Packages on workers are not known here, so the server names only itself.

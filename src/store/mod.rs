@@ -11,7 +11,6 @@ pub mod datasets;
 mod db;
 pub mod event_log;
 pub mod events;
-pub mod fleet;
 pub mod history;
 pub mod imports;
 pub mod instance_lists;

@@ -32,6 +32,7 @@ pub struct WorkerRow {
     pub session: i32,
     pub joined_at: Timestamp,
     pub renewed_at: Timestamp,
+    pub expires_at: Timestamp,
 }
 
 impl From<WorkerRow> for Worker {
