@@ -1,11 +1,11 @@
 //! The server's settings, in the shape of Airflow's configuration.
 
-use actix_web::{HttpMessage, HttpRequest, HttpResponse, get, http::header, web::Path};
+use actix_web::{HttpRequest, HttpResponse, get, http::header, web::Path};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Api, Query, Routes};
+use super::{Api, Query, Routes, accept::Wanted};
 use crate::{
     auth::Caller,
     service::{Error, Result},
@@ -54,11 +54,8 @@ impl Config {
         if self.sections.is_empty() {
             return Err(Error::not_found(format!("there is no {asked}, or it is secret")));
         }
-        let accepted = request.get_header::<header::Accept>().map(|accept| accept.ranked()).unwrap_or_default();
-        let preferred =
-            accepted.iter().map(|it| it.essence_str()).find(|it| ["text/plain", "application/json"].contains(it));
-        Ok(match preferred {
-            Some("text/plain") => HttpResponse::Ok().content_type(header::ContentType::plaintext()).body(self.text()),
+        Ok(match Wanted::by(request) {
+            Wanted::Text => HttpResponse::Ok().content_type(header::ContentType::plaintext()).body(self.text()),
             _ => HttpResponse::Ok().json(self),
         })
     }

@@ -1,18 +1,15 @@
 //! The files behind DAGs: their source, import errors and warnings.
 
 use actix_web::{
-    HttpResponse, get,
-    http::{
-        StatusCode,
-        header::{Accept, ContentType},
-    },
+    HttpRequest, HttpResponse, get,
+    http::{StatusCode, header::ContentType},
     put,
-    web::{Header, Path},
+    web::Path,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Api, Json, Moment, Paging, Problem, Query, Routes};
+use super::{Api, Json, Moment, Paging, Problem, Query, Routes, accept::Wanted};
 use crate::{
     auth::Caller,
     service::{
@@ -128,20 +125,19 @@ async fn get_dag_warnings(
 async fn get_dag_source(
     api: Api,
     caller: Caller,
+    request: HttpRequest,
     token: Path<String>,
-    accept: Option<Header<Accept>>,
 ) -> actix_web::Result<HttpResponse> {
     let content = api.dag_source(&caller, &token).await?;
-    let wanted = accept.filter(|accept| !accept.is_empty()).map_or_else(Accept::star, Header::into_inner).ranked();
-    let as_json = wanted.iter().find_map(|media| match media.essence_str() {
-        "text/plain" | "text/*" | "*/*" => Some(false),
-        "application/json" | "application/*" => Some(true),
-        _ => None,
-    });
-    let detail = "the source is sent as `text/plain` or `application/json`";
-    match as_json.ok_or_else(|| Problem::new(StatusCode::NOT_ACCEPTABLE, "not_acceptable", detail))? {
-        true => Ok(HttpResponse::Ok().json(DagSource { content })),
-        false => Ok(HttpResponse::Ok().content_type(ContentType::plaintext()).body(content)),
+    match Wanted::by(&request) {
+        Wanted::Json => Ok(HttpResponse::Ok().json(DagSource { content })),
+        Wanted::Text | Wanted::Either | Wanted::Unstated => {
+            Ok(HttpResponse::Ok().content_type(ContentType::plaintext()).body(content))
+        }
+        Wanted::Neither => {
+            let detail = "the source is sent as `text/plain` or `application/json`";
+            Err(Problem::new(StatusCode::NOT_ACCEPTABLE, "not_acceptable", detail).into())
+        }
     }
 }
 

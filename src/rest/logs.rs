@@ -1,8 +1,8 @@
 //! Logs, streamed as text or inside a JSON object.
 
 use actix_web::{
-    HttpMessage, HttpRequest, HttpResponse, get,
-    http::header::{self, Accept, ContentType},
+    HttpRequest, HttpResponse, get,
+    http::header::{self, ContentType},
     web::{Bytes, Path},
 };
 use futures_util::{StreamExt, TryStreamExt, future::ready, stream};
@@ -11,11 +11,13 @@ use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    Api, Cursor, Query, Routes,
+    Api, Query, Routes,
+    accept::Wanted,
     paths::{IndexQuery, RunPath, TaskPath, TryPath},
 };
 use crate::{
     auth::Caller,
+    model::listing::{cursor_at, position_of},
     service::{
         Error, Result,
         logs::{LogPiece, LogPosition, LogStream},
@@ -45,8 +47,8 @@ struct Continuation {
 
 impl Continuation {
     fn position(self) -> Result<LogPosition> {
-        let position = Cursor { cursor: self.token }.position();
-        Ok(position.map_err(|_| Error::invalid("`token` is not a `continuation_token`"))?.unwrap_or_default())
+        let unknown = || Error::invalid("`token` is not a `continuation_token`");
+        self.token.map_or(Ok(LogPosition::default()), |token| position_of(&token).ok_or_else(unknown))
     }
 }
 
@@ -103,13 +105,7 @@ async fn get_dag_run_log(
 }
 
 fn wants_text(request: &HttpRequest) -> bool {
-    let accepted = request.get_header::<Accept>().map(|accept| accept.ranked()).unwrap_or_default();
-    let is_text = accepted.iter().find_map(|media_type| match media_type.essence_str() {
-        "application/json" | "application/*" => Some(false),
-        "text/plain" | "text/*" | "*/*" => Some(true),
-        _ => None,
-    });
-    is_text.unwrap_or(false)
+    matches!(Wanted::by(request), Wanted::Text | Wanted::Either)
 }
 
 fn as_text(log: LogStream) -> HttpResponse {
@@ -128,11 +124,9 @@ fn as_json(log: LogStream) -> HttpResponse {
             let quoted = Bytes::from(json!(text).to_string());
             quoted.slice(1..quoted.len() - 1)
         }
-        LogPiece::End { position, is_complete } => format!(
-            r#"","continuation_token":"{}","end_of_log":{is_complete}}}"#,
-            crate::model::listing::cursor_at(&position)
-        )
-        .into(),
+        LogPiece::End { position, is_complete } => {
+            format!(r#"","continuation_token":"{}","end_of_log":{is_complete}}}"#, cursor_at(&position)).into()
+        }
     });
     let opening = stream::once(ready(Ok(Bytes::from_static(br#"{"content":""#))));
     HttpResponse::Ok().insert_header(ContentType::json()).streaming(opening.chain(parts))

@@ -1,5 +1,6 @@
 //! The REST API. Handlers translate HTTP and nothing else, and Airflow's spellings end here.
 
+mod accept;
 mod body;
 mod gate;
 mod moment;
