@@ -1,6 +1,6 @@
 //! What `dagwind serve` can be told. Every setting is a flag and an environment variable.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
 use chrono_tz::Tz;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
@@ -130,6 +130,25 @@ impl ServerSettings {
 
     pub fn lease_terms(&self) -> LeaseTerms {
         LeaseTerms { lease: self.lease_seconds.max(Span::seconds(1)) }
+    }
+
+    /// Our settings under the names that Airflow gives them.
+    pub fn airflow_config(&self) -> BTreeMap<String, BTreeMap<String, String>> {
+        let timezone = if self.timezone == chrono_tz::UTC { "utc" } else { self.timezone.name() };
+        let options = [
+            ("core", "default_timezone", Some(timezone.to_owned())),
+            ("core", "dags_folder", self.dags_folder.as_ref().map(|folder| folder.display().to_string())),
+            ("core", "parallelism", Some(self.parallelism.unwrap_or(0).to_string())),
+            ("core", "max_active_runs_per_dag", Some(self.max_active_runs_per_dag.to_string())),
+            ("core", "max_active_tasks_per_dag", Some(self.max_active_tasks_per_dag.to_string())),
+            ("core", "max_map_length", Some(self.limits.max_map_length.to_string())),
+            ("webserver", "base_url", Some(format!("http://{}", self.listen))),
+        ];
+        let mut config: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
+        for (section, key, value) in options {
+            config.entry(section.into()).or_default().extend(value.map(|value| (key.into(), value)));
+        }
+        config
     }
 }
 

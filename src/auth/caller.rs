@@ -63,7 +63,6 @@ pub enum DagPart {
     Code,
     Dependencies,
     Warnings,
-    SlaMisses,
     AuditLog,
 }
 
@@ -81,7 +80,6 @@ impl DagPart {
             Self::Code => &[Resource::DagCode],
             Self::Dependencies => &[Resource::DagDependencies],
             Self::Warnings => &[Resource::DagWarnings],
-            Self::SlaMisses => &[Resource::SlaMisses],
             Self::AuditLog => &[Resource::AuditLogs],
         };
         let on_part = resources.iter().map(move |&resource| Right::new(action, resource));

@@ -1,6 +1,6 @@
 //! Airflow's stock roles, and the ready-made sets of rights that tokens are made from.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::model::rights::{
     Action::{self, Create, Delete, Edit, Read},
@@ -49,7 +49,7 @@ pub fn role(name: &str) -> Option<Rights> {
 }
 
 /// What a token is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[schema(as = TokenScope)]
 pub enum Scope {

@@ -31,7 +31,6 @@ use crate::{
     },
 };
 
-const DEFAULT_WAIT_SECONDS: f64 = 60.0;
 /// What a message may have beside its largest field, whose own limit gives the better error.
 const ENVELOPE_BYTES: usize = 1 << 20;
 
@@ -109,7 +108,7 @@ impl Dagwind for Api {
 
     async fn wait_for_run(&self, request: Request<v1::WaitForRunRequest>) -> Reply<v1::Run> {
         let (caller, v1::WaitForRunRequest { dag_id, run_id, timeout_seconds }) = open(request);
-        let timeout = seconds(timeout_seconds.unwrap_or(DEFAULT_WAIT_SECONDS))?;
+        let timeout = timeout_seconds.map(seconds).transpose()?;
         reply(self.0.wait_for_run(&caller, run_name(dag_id, run_id)?, timeout).await?)
     }
 

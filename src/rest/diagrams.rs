@@ -11,8 +11,7 @@ use crate::{
         diagram::{Bar, Diagram, mermaid_timeline},
         state::TaskState,
     },
-    service::Result,
-    service::now,
+    service::{Result, now},
 };
 
 pub(super) fn routes(routes: &mut Routes) {

@@ -150,9 +150,7 @@ async fn get_event_logs(
     };
     let page = paging.page(&ORDERS)?;
     let listed = api.event_log(&caller, subject.into(), filter, page).await?.map(EventLog::from);
-    let goes_on = page.order == EventOrder::Id && i64::try_from(listed.items.len()) == Ok(page.limit);
-    let next_cursor =
-        listed.items.last().filter(|_| goes_on).map(|last| crate::model::listing::cursor_at(&last.event_log_id));
+    let next_cursor = listed.next_cursor(&page, |last| last.event_log_id).filter(|_| page.order == EventOrder::Id);
     Ok(Json(EventLogCollection { event_logs: listed.items, total_entries: listed.total, next_cursor }))
 }
 

@@ -139,6 +139,6 @@ async fn wait_for_dag_run(
     path: Path<RunPath>,
     Query(query): Query<WaitQuery>,
 ) -> Result<Json<DagRun>> {
-    let timeout = seconds("timeout", query.timeout.unwrap_or(60.0))?;
+    let timeout = query.timeout.map(|timeout| seconds("timeout", timeout)).transpose()?;
     Ok(Json(api.wait_for_run(&caller, path.name(), timeout).await?.into()))
 }

@@ -12,6 +12,7 @@ use crate::{
         task::DEFAULT_QUEUE,
         touched::Topic,
     },
+    rules::board::Board,
     store::history,
 };
 
@@ -19,7 +20,7 @@ impl Service {
     /// A worker of the default queue does it if there is one, and else any.
     pub(super) async fn run_chore(&self, chore: Chore, timeout: Duration) -> Result<Value> {
         let chore = Arc::new(chore);
-        let add = move |board: &mut crate::rules::board::Board| {
+        let add = move |board: &mut Board| {
             let queue = Some(Name::from(DEFAULT_QUEUE)).filter(|queue| board.has_worker(Some(queue)));
             Ok(board.has_worker(None).then(|| board.add_chore(chore.clone(), queue)))
         };
@@ -27,7 +28,7 @@ impl Service {
             || Error::new(Kind::Unavailable, "this needs a worker, and there is none; start one with `dagwind worker`");
         let id = self.scheduler.apply(Vec::new(), add).await?.ok_or_else(no_worker)?;
         let Ok(outcome) = tokio::time::timeout(timeout, self.outcome_of(id)).await else {
-            let withdraw = move |board: &mut crate::rules::board::Board| {
+            let withdraw = move |board: &mut Board| {
                 board.withdraw_chore(id);
                 Ok(())
             };

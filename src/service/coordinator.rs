@@ -1,11 +1,11 @@
 //! The server's side of the worker protocol.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 
-use super::{Error, Result, Service, job_calls::JobScope};
+use super::{Service, job_calls::JobScope};
 use crate::{
     coordinator::{Blob, CallError, CallResult, Coordinator, JobCalls, WorkerCalls},
     model::{
@@ -132,34 +132,6 @@ impl Service {
 
     fn welcome(&self, worker: WorkerId) -> Welcome {
         let (terms, limits, timezone) = (self.settings.lease_terms(), self.settings.limits, self.settings.timezone);
-        Welcome { worker, terms, limits, timezone, airflow_config: self.airflow_config() }
-    }
-
-    pub(super) async fn plan(&self, id: VersionId) -> Result<Arc<crate::rules::plan::Plan>> {
-        if let Some(plan) = self.scheduler.plans().cached(id) {
-            return Ok(plan);
-        }
-        let scheduler = self.scheduler.clone();
-        self.db.run(move |conn| scheduler.plans().get(conn, id).map_err(Error::from)).await
-    }
-
-    /// Our settings under the names that Airflow gives them.
-    pub(super) fn airflow_config(&self) -> BTreeMap<String, BTreeMap<String, String>> {
-        let settings = &self.settings;
-        let timezone = if settings.timezone == chrono_tz::UTC { "utc" } else { settings.timezone.name() };
-        let options = [
-            ("core", "default_timezone", Some(timezone.to_owned())),
-            ("core", "dags_folder", settings.dags_folder.as_ref().map(|folder| folder.display().to_string())),
-            ("core", "parallelism", Some(settings.parallelism.unwrap_or(0).to_string())),
-            ("core", "max_active_runs_per_dag", Some(settings.max_active_runs_per_dag.to_string())),
-            ("core", "max_active_tasks_per_dag", Some(settings.max_active_tasks_per_dag.to_string())),
-            ("core", "max_map_length", Some(settings.limits.max_map_length.to_string())),
-            ("webserver", "base_url", Some(format!("http://{}", settings.listen))),
-        ];
-        let mut config: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
-        for (section, key, value) in options {
-            config.entry(section.into()).or_default().extend(value.map(|value| (key.into(), value)));
-        }
-        config
+        Welcome { worker, terms, limits, timezone, airflow_config: self.settings.airflow_config() }
     }
 }

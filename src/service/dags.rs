@@ -11,7 +11,7 @@ pub use crate::store::dag_lists::DagFilter;
 use crate::{
     auth::{Action, Caller, DagPart},
     model::{
-        ids::Name,
+        ids::{Name, VersionId},
         listing::{DagScope, Listed, Page},
         state::RunState,
     },
@@ -67,7 +67,11 @@ pub(super) fn permitted(caller: &Caller, part: DagPart, wanted: DagScope) -> Res
 impl Service {
     pub async fn list_dags(&self, caller: &Caller, mut filter: DagFilter, page: Page<()>) -> Result<Listed<Dag>> {
         filter.dags = permitted(caller, DagPart::Dag, filter.dags)?;
-        self.read(move |service, conn| service.load_page_of_dags(conn, &filter, &page)).await
+        self.read(move |service, conn| {
+            let Listed { items, total } = dag_lists::list(conn, &filter, &page)?;
+            Ok(Listed { items: service.with_plans(conn, items)?, total })
+        })
+        .await
     }
 
     /// `part` is what the caller will be shown of it.
@@ -159,15 +163,17 @@ impl Service {
         .await
     }
 
+    pub(super) async fn plan(&self, id: VersionId) -> Result<Arc<Plan>> {
+        match self.scheduler.plans().cached(id) {
+            Some(plan) => Ok(plan),
+            None => self.read(move |service, conn| Ok(service.scheduler.plans().get(conn, id)?)).await,
+        }
+    }
+
     pub(super) fn load_dag(&self, conn: &mut PgConnection, dag_id: &str) -> Result<Dag> {
         let entry = dag_lists::find(conn, dag_id)?.ok_or_else(|| no_dag(dag_id))?;
         let plan = self.scheduler.plans().get(conn, entry.version)?;
         Ok(self.dag_of(entry, plan))
-    }
-
-    fn load_page_of_dags(&self, conn: &mut PgConnection, filter: &DagFilter, page: &Page<()>) -> Result<Listed<Dag>> {
-        let Listed { items, total } = dag_lists::list(conn, filter, page)?;
-        Ok(Listed { items: self.with_plans(conn, items)?, total })
     }
 
     /// Leaves out a DAG whose stored version cannot be read, so that it fails alone.

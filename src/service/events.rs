@@ -12,7 +12,7 @@ use tokio::sync::{
     broadcast::{self, error::RecvError},
 };
 
-use super::{Error, Result, Service, access::RETRY_AFTER};
+use super::{Error, Result, Service, access::RETRY_AFTER, runs::check_resumable};
 pub use crate::store::event_log::{EventFilter, EventOrder};
 use crate::{
     auth::{Action, Caller, DagPart, Resource},
@@ -127,9 +127,7 @@ impl Service {
         page: Page<EventOrder>,
     ) -> Result<Listed<Recorded>> {
         let selection = interest.within(caller.dags(Action::Read, DagPart::AuditLog)?, true);
-        if filter.cursor.is_some() && page.order != EventOrder::Id {
-            return Err(Error::invalid("a cursor only continues a list that is ordered by id"));
-        }
+        check_resumable(&filter.cursor, page.order == EventOrder::Id)?;
         Ok(self.db.run(move |conn| event_log::list(conn, &selection, &filter, page)).await?)
     }
 

@@ -39,11 +39,11 @@ pub mod xcoms;
 
 use std::{ops::Deref, sync::Arc};
 
-pub use crate::scheduler::now;
 use diesel::PgConnection;
 pub use error::{Error, Kind, Result};
 use tokio_util::sync::CancellationToken;
 
+pub use crate::scheduler::now;
 use crate::{
     auth::{Directory, Keyring},
     model::touched::Topic,

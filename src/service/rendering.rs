@@ -197,7 +197,7 @@ impl Lookups for Reader {
     }
 
     fn config(&self, section: &str, key: &str) -> CallResult<Option<String>> {
-        Ok(self.service.airflow_config().remove(section).and_then(|mut section| section.remove(key)))
+        Ok(self.service.settings.airflow_config().remove(section).and_then(|mut section| section.remove(key)))
     }
 
     /// Only the bundle is at hand here, not the folders of a worker's machine.

@@ -73,7 +73,8 @@ impl Service {
     }
 
     async fn clean_runs(&self, dag_id: String, before: Timestamp, dry_run: bool) -> Result<u64> {
-        let (mut count, mut after) = (0, Timestamp::UNIX_EPOCH - chrono::TimeDelta::days(2000 * 365));
+        let before_year_one = Timestamp::UNIX_EPOCH - chrono::TimeDelta::days(2000 * 365);
+        let (mut count, mut after) = (0, before_year_one);
         loop {
             let of_dag = dag_id.clone();
             let find = move |conn: &mut _| retention::old_runs(conn, &of_dag, before, after);

@@ -25,6 +25,8 @@ use crate::{
     store::{StoreError, run_lists},
 };
 
+const DEFAULT_WAIT: Span = Span::seconds(60);
+
 #[derive(Clone, Debug, Default)]
 pub struct Trigger {
     pub dag_id: Name,
@@ -87,12 +89,12 @@ impl Service {
     }
 
     /// Returns when the run has ended, its DAG is paused, or the time is up.
-    pub async fn wait_for_run(&self, caller: &Caller, name: RunName, timeout: Span) -> Result<Awaited> {
+    pub async fn wait_for_run(&self, caller: &Caller, name: RunName, timeout: Option<Span>) -> Result<Awaited> {
         let run = self.run(caller, name).await?;
         if run.run.state.is_finished() {
             return Ok(Awaited { run, obstacle: None });
         }
-        self.outwait(caller, &run, timeout).await
+        self.outwait(caller, &run, timeout.unwrap_or(DEFAULT_WAIT)).await
     }
 
     async fn make_once(&self, caller: &Caller, new: Arc<NewRun>) -> Result<NotedRun> {

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::{
     Json, Label, StoreResult,
     instances::InstanceRow,
+    paging::{narrow, narrow_between},
     runs::RunRow,
     schema::{chore_outcomes, dataset_deliveries, dataset_events, log_chunks, runs, task_instances, xcoms},
 };
@@ -82,24 +83,11 @@ pub fn task_states(conn: &mut PgConnection, run: RunKey, task_ids: &[Name]) -> S
 
 pub fn find_runs(conn: &mut PgConnection, wanted: &RunQuery) -> StoreResult<Vec<Run>> {
     let mut query = runs::table.filter(runs::dag_id.eq(&*wanted.dag_id)).select(RunRow::as_select()).into_boxed();
-    if let Some(run_id) = &wanted.run_id {
-        query = query.filter(runs::run_id.eq(&**run_id));
-    }
-    if let Some(state) = wanted.state {
-        query = query.filter(runs::state.eq(state.as_str()));
-    }
-    if let Some(run_type) = wanted.run_type {
-        query = query.filter(runs::run_type.eq(run_type.as_str()));
-    }
-    if let Some(from) = wanted.from {
-        query = query.filter(runs::logical_date.ge(from));
-    }
-    if let Some(to) = wanted.to {
-        query = query.filter(runs::logical_date.le(to));
-    }
-    if let Some(before) = wanted.before {
-        query = query.filter(runs::logical_date.lt(before));
-    }
+    narrow!(query, &wanted.run_id, |run_id| runs::run_id.eq(&**run_id));
+    narrow!(query, wanted.state, |state| runs::state.eq(state.as_str()));
+    narrow!(query, wanted.run_type, |run_type| runs::run_type.eq(run_type.as_str()));
+    narrow_between!(query, runs::logical_date, wanted);
+    narrow!(query, wanted.before, |before| runs::logical_date.lt(before));
     let rows = query.order(runs::logical_date.desc()).limit(wanted.limit.map_or(i64::MAX, i64::from)).load(conn)?;
     Ok(rows.into_iter().map(Run::from).collect())
 }
@@ -127,9 +115,7 @@ pub fn overlapping_runs(conn: &mut PgConnection, dag_id: &str, interval: Interva
 pub fn tries(conn: &mut PgConnection, run: RunKey, task_ids: Option<&[Name]>) -> StoreResult<Vec<Try>> {
     let mut query =
         task_instances::table.filter(task_instances::run.eq(run.0)).select(InstanceRow::as_select()).into_boxed();
-    if let Some(task_ids) = task_ids {
-        query = query.filter(task_instances::task_id.eq_any(texts(task_ids)));
-    }
+    narrow!(query, task_ids, |task_ids| task_instances::task_id.eq_any(texts(task_ids)));
     let rows = query.order((task_instances::task_id, task_instances::map_index)).load(conn)?;
     let latest = |InstanceRow { task_id, map_index, state, try_number, max_tries, started_at, ended_at, .. }| Try {
         task_id: task_id.0,
@@ -154,15 +140,9 @@ pub fn find_xcoms(conn: &mut PgConnection, wanted: &XComQuery) -> StoreResult<Ve
     } else {
         query = query.filter(runs::run_id.eq(&*wanted.run_id));
     }
-    if let Some(task_ids) = &wanted.task_ids {
-        query = query.filter(xcoms::task_id.eq_any(texts(task_ids)));
-    }
-    if let Some(key) = &wanted.key {
-        query = query.filter(xcoms::key.eq(key));
-    }
-    if let Some(map_indexes) = &wanted.map_indexes {
-        query = query.filter(xcoms::map_index.eq_any(map_indexes));
-    }
+    narrow!(query, &wanted.task_ids, |task_ids| xcoms::task_id.eq_any(texts(task_ids)));
+    narrow!(query, &wanted.key, |key| xcoms::key.eq(key));
+    narrow!(query, &wanted.map_indexes, |map_indexes| xcoms::map_index.eq_any(map_indexes));
     let newest_first = (runs::logical_date.desc(), xcoms::at.desc(), xcoms::map_index);
     let rows: Vec<(Label, i32, String, Json<Value>)> =
         query.order(newest_first).limit(wanted.limit.map_or(i64::MAX, i64::from)).load(conn)?;

@@ -32,6 +32,10 @@ pub fn list(conn: &mut PgConnection, page: Page<PoolOrder>) -> StoreResult<Liste
     Ok(Listed { items, total: pools::table.count().get_result(conn)? })
 }
 
+pub fn names(conn: &mut PgConnection) -> StoreResult<Vec<String>> {
+    Ok(pools::table.select(pools::name).load(conn)?)
+}
+
 pub fn get(conn: &mut PgConnection, name: &str) -> StoreResult<Option<Pool>> {
     Ok(pools::table.find(name).select(Pool::as_select()).first(conn).optional()?)
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{
     Json, Label, StoreResult,
-    schema::{dag_checks, dag_grants, dag_versions, dags, dataset_ties, pools},
+    schema::{dag_checks, dag_grants, dag_versions, dags, dataset_ties},
 };
 use crate::model::{
     dag::SPEC_FORMAT,
@@ -249,8 +249,4 @@ pub fn checks(conn: &mut PgConnection, dag_ids: Option<&[&str]>, present_pools: 
         query = query.filter(dags::dag_id.eq_any(dag_ids));
     }
     Ok(query.load(conn)?)
-}
-
-pub fn pool_names(conn: &mut PgConnection) -> StoreResult<Vec<String>> {
-    Ok(pools::table.select(pools::name).load(conn)?)
 }

@@ -15,7 +15,10 @@ use clap::Args;
 use serde::Serialize;
 
 use self::desk::Desk;
-use super::serve::{prepare, worker_settings};
+use super::{
+    client::counted,
+    serve::{prepare, worker_settings},
+};
 use crate::{
     bundle::{self, Bundle, Listing, Reading, is_python, is_source},
     document::{Code, Problem},
@@ -147,8 +150,7 @@ impl Findings {
             let dag = warning.dag_id.as_ref().map(|dag_id| format!("DAG `{dag_id}`: ")).unwrap_or_default();
             writeln!(out, "warning: {file}{line}: {dag}{}\n", warning.message)?;
         }
-        let count = |number: usize, what: &str| format!("{number} {what}{}", if number == 1 { "" } else { "s" });
-        let (errors, warnings) = (count(self.errors.len(), "error"), count(self.warnings.len(), "warning"));
-        writeln!(out, "{}, {errors}, {warnings}", count(self.dags.len(), "DAG"))
+        let (errors, warnings) = (counted(self.errors.len(), "error"), counted(self.warnings.len(), "warning"));
+        writeln!(out, "{}, {errors}, {warnings}", counted(self.dags.len(), "DAG"))
     }
 }

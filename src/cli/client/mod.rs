@@ -29,7 +29,7 @@ use chrono_tz::Tz;
 use clap::{Args, CommandFactory, Subcommand};
 use serde_json::json;
 
-pub use self::output::{ClosedPipe, clean};
+pub use self::output::{ClosedPipe, clean, counted};
 use self::{
     api::Api,
     output::{Format, note, print},

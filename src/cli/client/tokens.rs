@@ -9,6 +9,7 @@ use super::{
     api::text,
     output::{Consent, note, print},
 };
+use crate::auth::stock::Scope;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -19,8 +20,8 @@ pub enum Command {
         /// Shown in the audit log.
         name: String,
         /// What it may do. Give several with commas.
-        #[arg(short, long, required = true, value_delimiter = ',', value_parser = ["read", "trigger", "deploy", "worker"])]
-        scope: Vec<String>,
+        #[arg(short, long, required = true, value_delimiter = ',')]
+        scope: Vec<Scope>,
         /// Narrow `read` and `trigger` to these DAGs.
         #[arg(short, long, value_delimiter = ',')]
         dag_id: Vec<String>,

@@ -20,9 +20,9 @@ use crate::{
     },
     rules::plan::Plan,
     scheduler::now,
-    service::{Error, Result, Service},
+    service::{Error, Result, Service, dags::permitted},
     store::{
-        dag_files,
+        dag_files, pools,
         versions::{self, Checks, Standing},
     },
 };
@@ -87,13 +87,7 @@ impl Service {
         kind: Option<String>,
         page: Page<WarningOrder>,
     ) -> Result<Listed<DagWarning>> {
-        let scope = match dag_id {
-            Some(dag_id) => {
-                caller.require_dag(Action::Read, DagPart::Warnings, &dag_id)?;
-                DagScope::Only([dag_id.into()].into())
-            }
-            None => caller.dags(Action::Read, DagPart::Warnings)?,
-        };
+        let scope = permitted(caller, DagPart::Warnings, dag_id.as_deref().map(DagScope::one).unwrap_or_default())?;
         let (service, readable) = (self.clone(), caller.readable_dags());
         let mut warnings = self.db.run(move |conn| service.present_warnings(conn, &scope, &readable)).await?;
         warnings.retain(|warning| kind.as_ref().is_none_or(|kind| *kind == warning.kind));
@@ -112,7 +106,7 @@ impl Service {
         scope: &DagScope,
         readable: &DagScope,
     ) -> Result<Vec<DagWarning>> {
-        let present_pools = versions::pool_names(conn)?;
+        let present_pools = pools::names(conn)?;
         let checks = versions::checks(conn, scope.ids().as_deref(), &present_pools)?;
         let waiting = checks.iter().filter(|checks| !checks.awaits.is_empty()).map(|checks| checks.version);
         let waiting = self.scheduler.plans().get_many(conn, waiting)?;
@@ -150,8 +144,7 @@ impl Service {
     /// The text of the file that the DAG's current version came from.
     pub async fn dag_source(&self, caller: &Caller, token: &str) -> Result<String> {
         let dag = self.file_of_token(caller, token, Action::Read, DagPart::Code).await?;
-        let service = self.clone();
-        let plan = self.db.run(move |conn| service.scheduler.plans().get(conn, dag.version)).await?;
+        let plan = self.plan(dag.version).await?;
         let content = match &plan.version.code {
             None => self.db.run(move |conn| versions::document(conn, dag.version)).await?.unwrap_or_default().into(),
             Some(code) => {

@@ -17,7 +17,7 @@ use crate::{
     rules::timetable::Timetable,
     scheduler::now,
     service::{Result, Service},
-    store::versions,
+    store::pools,
 };
 
 /// What a deploy did or, in a dry run, would do.
@@ -91,7 +91,7 @@ impl Service {
         let specs: HashMap<&str, &DagSpec> = specs.map(|spec| (&*spec.dag_id, spec)).collect();
         let before = verdict.claims.iter().filter_map(|claim| claim.before.as_ref());
         let last: HashMap<&str, _> = before.filter_map(|dag| Some((&*dag.dag_id, dag.last_interval?))).collect();
-        let pools = versions::pool_names(conn)?;
+        let pools = pools::names(conn)?;
         let mut warnings = Vec::new();
         for reading in release.files.iter().map(|file| &file.reading) {
             let mut found = reading.all_warnings(|id| specs.get(id).copied(), |id| last.get(id).copied(), now);

@@ -13,7 +13,7 @@ use crate::{
         listing::{Listed, Page},
     },
     scheduler::now,
-    service::{Error, Result, Service},
+    service::{Error, Result, Service, dags::no_dag},
     store::{
         Json,
         versions::{self, Activation, Standing, VersionEntry},
@@ -63,7 +63,7 @@ impl Service {
 }
 
 fn standing(conn: &mut diesel::PgConnection, dag_id: &str) -> Result<Standing> {
-    versions::find(conn, dag_id)?.ok_or_else(|| Error::not_found(format!("there is no DAG `{dag_id}`")))
+    versions::find(conn, dag_id)?.ok_or_else(|| no_dag(dag_id))
 }
 
 fn version(conn: &mut diesel::PgConnection, dag_id: &str, number: i32) -> Result<VersionEntry> {
