@@ -54,7 +54,8 @@ pub struct ServerSettings {
     #[arg(long, env = "DAGWIND_DATABASE_URL", hide_env_values = true)]
     pub database_url: Option<String>,
     /// The most connections that requests share. The scheduler has two more.
-    #[arg(long, env = "DAGWIND_DATABASE_CONNECTIONS", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, env = "DAGWIND_DATABASE_CONNECTIONS", default_value_t = 10)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub database_connections: u32,
     /// The address of the REST API.
     #[arg(long, env = "DAGWIND_LISTEN", default_value = "127.0.0.1:8080")]
@@ -67,7 +68,8 @@ pub struct ServerSettings {
     pub dags_folder: Option<PathBuf>,
     /// How often files that read the clock or the world outside are run again, and the DAGs folder is looked through
     /// for changes that the system did not report.
-    #[arg(long, env = "DAGWIND_RESCAN_SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=86_400))]
+    #[arg(long, env = "DAGWIND_RESCAN_SECONDS", default_value_t = 30)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=86_400))]
     pub rescan_seconds: u32,
     /// The time zone of dates that name none, in DAGs.
     #[arg(long, env = "DAGWIND_TIMEZONE", default_value = "UTC")]
@@ -106,7 +108,7 @@ pub struct RetentionSettings {
     pub retention: Option<Span>,
     /// Where the logs of finished runs move to, such as `s3://bucket/logs`. By default they stay in Postgres.
     #[cfg(feature = "aws")]
-    #[arg(long, env = "DAGWIND_LOG_ARCHIVE", value_parser = |url: &str| crate::connectors::aws::Location::new(None, url).map(|_| url.to_owned()))]
+    #[arg(long, env = "DAGWIND_LOG_ARCHIVE", value_parser = s3_url)]
     pub log_archive: Option<String>,
     /// The connection with which logs are moved and read back.
     #[cfg(feature = "aws")]
@@ -116,6 +118,11 @@ pub struct RetentionSettings {
     #[cfg(feature = "aws")]
     #[arg(long, env = "DAGWIND_LOG_ARCHIVE_AFTER", default_value = "1h")]
     pub log_archive_after: Span,
+}
+
+#[cfg(feature = "aws")]
+fn s3_url(text: &str) -> Result<String, String> {
+    crate::connectors::aws::Location::new(None, text).map(|_| text.to_owned()).map_err(|error| error.to_string())
 }
 
 /// Whoever writes `90` means days, and read as seconds it would delete nearly everything.

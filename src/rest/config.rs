@@ -87,7 +87,10 @@ async fn get_config(
 }
 
 /// Get one setting.
-#[utoipa::path(tag = "Config", responses((status = 200, content((Config = "application/json"), (String = "text/plain")))))]
+#[utoipa::path(
+    tag = "Config",
+    responses((status = 200, content((Config = "application/json"), (String = "text/plain"))))
+)]
 #[get("/config/section/{section}/option/{option}")]
 async fn get_value(
     api: Api,

@@ -105,7 +105,11 @@ async fn get_import_error(api: Api, caller: Caller, id: Path<i64>) -> Result<Jso
 }
 
 /// List the warnings of active DAGs.
-#[utoipa::path(tag = "DagWarning", params(WarningFilter, Paging), responses((status = 200, body = DagWarningCollection)))]
+#[utoipa::path(
+    tag = "DagWarning",
+    params(WarningFilter, Paging),
+    responses((status = 200, body = DagWarningCollection))
+)]
 #[get("/dagWarnings")]
 async fn get_dag_warnings(
     api: Api,
@@ -120,7 +124,10 @@ async fn get_dag_warnings(
 }
 
 /// Get the text of a DAG's file, as it was when its current version was deployed.
-#[utoipa::path(tag = "DAG", responses((status = 200, content((DagSource = "application/json"), (String = "text/plain")))))]
+#[utoipa::path(
+    tag = "DAG",
+    responses((status = 200, content((DagSource = "application/json"), (String = "text/plain"))))
+)]
 #[get("/dagSources/{file_token}")]
 async fn get_dag_source(
     api: Api,

@@ -33,7 +33,10 @@ async fn clean_history(api: Api, caller: Caller, Json(body): Json<CleanHistory>)
 }
 
 /// Get metrics, for Prometheus.
-#[utoipa::path(tag = "Monitoring", responses((status = 200, body = String, content_type = "application/openmetrics-text")))]
+#[utoipa::path(
+    tag = "Monitoring",
+    responses((status = 200, body = String, content_type = "application/openmetrics-text"))
+)]
 #[get("/metrics")]
 pub(super) async fn get_metrics(api: Api, caller: Caller) -> Result<HttpResponse> {
     Ok(HttpResponse::Ok().content_type(OPEN_METRICS).body(api.metrics(&caller).await?))

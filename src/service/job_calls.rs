@@ -158,7 +158,9 @@ impl JobCalls for JobScope {
             tokio::select! {
                 () = signal.fired() => {}
                 () = tokio::time::sleep_until(deadline) => return Ok(sightings),
-                () = self.service.stopping.cancelled() => return Err(CallError::Unavailable("the server is stopping".into())),
+                () = self.service.stopping.cancelled() => {
+                    return Err(CallError::Unavailable("the server is stopping".into()));
+                }
             }
         }
     }

@@ -134,7 +134,8 @@ pub fn login_records(conn: &mut PgConnection, users: &[i64]) -> StoreResult<Vec<
 pub fn note_login(conn: &mut PgConnection, user: i64, right: bool) -> StoreResult<()> {
     use diesel::sql_types::{BigInt, Bool};
     const STATEMENT: &str = "
-        INSERT INTO logins AS old SELECT id, CASE WHEN $2 THEN now() END, $2::int, (NOT $2)::int FROM users WHERE id = $1
+        INSERT INTO logins AS old
+        SELECT id, CASE WHEN $2 THEN now() END, $2::int, (NOT $2)::int FROM users WHERE id = $1
         ON CONFLICT (user_id) DO UPDATE SET
             last_success = coalesce(excluded.last_success, old.last_success),
             successes = old.successes + excluded.successes,

@@ -88,9 +88,10 @@ pub fn add(conn: &mut PgConnection, versions: &[NewVersion], by: Option<&str>, n
         ), specs AS (
             INSERT INTO dag_specs SELECT spec_digest, $2, spec FROM given ON CONFLICT DO NOTHING
         )
-        INSERT INTO dag_versions
-            (dag_id, number, spec_digest, fingerprint, bundle_digest, folder, file, volatile, uses, created_by, created_at)
-        SELECT dag_id, number, spec_digest, fingerprint, bundle_digest, folder, file, volatile, uses, $3, $4 FROM given",
+        INSERT INTO dag_versions (dag_id, number, spec_digest, fingerprint, bundle_digest, folder, file, volatile,
+            uses, created_by, created_at)
+        SELECT dag_id, number, spec_digest, fingerprint, bundle_digest, folder, file, volatile, uses, $3, $4
+        FROM given",
     )
     .bind::<Jsonb, _>(json!(versions))
     .bind::<Integer, _>(SPEC_FORMAT)
@@ -109,8 +110,8 @@ pub fn copy(
     now: Timestamp,
 ) -> StoreResult<()> {
     diesel::sql_query(
-        "INSERT INTO dag_versions (dag_id, number, spec_digest, fingerprint, bundle_digest, folder, file, volatile, uses,
-            document, restores, overrides, created_by, created_at)
+        "INSERT INTO dag_versions (dag_id, number, spec_digest, fingerprint, bundle_digest, folder, file, volatile,
+            uses, document, restores, overrides, created_by, created_at)
         SELECT dag_id, $2, spec_digest, fingerprint, bundle_digest, folder, file, volatile, uses,
             document, number, $3, $4, $5
         FROM dag_versions WHERE id = $1",
@@ -160,7 +161,8 @@ pub fn activate(conn: &mut PgConnection, dags: &[Activation], now: Timestamp) ->
                 owners text[], bundle text, file text, warnings text, pools text[], awaits text[])
         ), checks AS (
             INSERT INTO dag_checks SELECT dag_id, warnings, pools, awaits FROM given
-            ON CONFLICT (dag_id) DO UPDATE SET warnings = excluded.warnings, pools = excluded.pools, awaits = excluded.awaits
+            ON CONFLICT (dag_id) DO UPDATE SET
+                warnings = excluded.warnings, pools = excluded.pools, awaits = excluded.awaits
         )
         INSERT INTO dags (dag_id, version, is_paused, is_active, tags, owners, bundle, file, last_parsed_at)
         SELECT dag_id, (SELECT id FROM dag_versions v WHERE (v.dag_id, v.number) = (given.dag_id, given.number)),

@@ -251,7 +251,8 @@ impl Place {
         }
         let left_out = bundle.load(data, &limits);
         if let Some(first) = left_out.first().filter(|_| is_needed) {
-            tracing::warn!(count = left_out.len(), %first, "data files in the DAGs folder do not reach separate workers");
+            let count = left_out.len();
+            tracing::warn!(count, %first, "data files in the DAGs folder do not reach separate workers");
         }
         bundle
     }
