@@ -122,7 +122,7 @@ pub struct RetentionSettings {
 
 #[cfg(feature = "aws")]
 fn s3_url(text: &str) -> Result<String, String> {
-    crate::connectors::aws::Location::new(None, text).map(|_| text.to_owned()).map_err(|error| error.to_string())
+    crate::connectors::aws::Location::new(None, text).map(|_| text.to_owned())
 }
 
 /// Whoever writes `90` means days, and read as seconds it would delete nearly everything.
@@ -142,6 +142,7 @@ impl ServerSettings {
     /// Our settings under the names that Airflow gives them.
     pub fn airflow_config(&self) -> BTreeMap<String, BTreeMap<String, String>> {
         let timezone = if self.timezone == chrono_tz::UTC { "utc" } else { self.timezone.name() };
+        let scheme = if self.tls.tls_cert.is_some() { "https" } else { "http" };
         let options = [
             ("core", "default_timezone", Some(timezone.to_owned())),
             ("core", "dags_folder", self.dags_folder.as_ref().map(|folder| folder.display().to_string())),
@@ -149,7 +150,7 @@ impl ServerSettings {
             ("core", "max_active_runs_per_dag", Some(self.max_active_runs_per_dag.to_string())),
             ("core", "max_active_tasks_per_dag", Some(self.max_active_tasks_per_dag.to_string())),
             ("core", "max_map_length", Some(self.limits.max_map_length.to_string())),
-            ("webserver", "base_url", Some(format!("http://{}", self.listen))),
+            ("webserver", "base_url", Some(format!("{scheme}://{}", self.listen))),
         ];
         let mut config: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
         for (section, key, value) in options {
