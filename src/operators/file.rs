@@ -6,14 +6,18 @@ use std::{
 };
 
 use async_trait::async_trait;
-use glob::{MatchOptions, Pattern};
+use glob::Pattern;
 use tokio::sync::Semaphore;
 
 use super::{
     Halt, Task,
     sensor::{Poke, Sensor},
+    task::missing_connection,
 };
-use crate::model::{job::Failure, operators::FileSensor};
+use crate::{
+    connectors::Extras,
+    model::{job::Failure, operators::FileSensor},
+};
 
 /// A crowd of sensors that poke together must not take every blocking thread, or every database connection.
 static LOOKS: Semaphore = Semaphore::const_new(16);
@@ -35,11 +39,12 @@ impl Search {
 }
 
 async fn folder_of(task: &Task, conn_id: &str) -> Result<PathBuf, Failure> {
-    match task.host.connection(conn_id).await? {
-        Some(connection) => Ok(connection.extras().get("path").and_then(|path| path.as_str()).unwrap_or("").into()),
-        None if conn_id == FileSensor::default_connection() => Ok("/".into()),
-        None => Err(Failure::of_class("AirflowNotFoundException", format!("there is no connection `{conn_id}`"))),
-    }
+    let connection = match task.host.connection(conn_id).await? {
+        Some(connection) => connection,
+        None if conn_id == FileSensor::default_connection() => return Ok("/".into()),
+        None => return Err(missing_connection(conn_id)),
+    };
+    Ok(Extras::of(&connection)?.text("path").unwrap_or_default().into())
 }
 
 #[async_trait]
@@ -76,10 +81,8 @@ fn any_match(folder: &Path, parts: &[&str], recursive: bool) -> bool {
             || entries.any(|entry| entry.path().is_dir() && any_match(&entry.path(), parts, recursive));
     }
     let Some(pattern) = wildcard(part) else { return false };
-    entries.any(|entry| {
-        pattern.matches_with(&entry.file_name().to_string_lossy(), MatchOptions::new())
-            && any_match(&entry.path(), rest, recursive)
-    })
+    entries
+        .any(|entry| pattern.matches(&entry.file_name().to_string_lossy()) && any_match(&entry.path(), rest, recursive))
 }
 
 /// As Python reads it: `**` is `*`, and a `[` that is not closed is itself.

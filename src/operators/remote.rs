@@ -17,9 +17,8 @@ use serde_json::json;
 
 use super::{Task, trigger::Child};
 use crate::{
-    connectors::{self, Fault, Prospect, Repeat},
+    connectors::{Fault, Prospect, Repeat},
     model::{
-        connection::Connection,
         job::{Failure, Memo, Wait},
         state::{Hold, TaskState},
     },
@@ -47,20 +46,6 @@ pub trait Submission: Sync {
 }
 
 impl Task {
-    /// The connection of this id, which must exist.
-    pub async fn connection(&self, conn_id: &str) -> Result<Connection, Failure> {
-        let missing = || Failure::of_class("AirflowNotFoundException", format!("there is no connection `{conn_id}`"));
-        self.host.connection(conn_id).await?.ok_or_else(missing)
-    }
-
-    /// Makes a call, and again after throttling and passing faults, which it logs.
-    pub async fn persist<T, Call>(&self, repeat: Repeat, call: impl FnMut() -> Call) -> Result<T, Fault>
-    where
-        Call: Future<Output = Result<T, Fault>>,
-    {
-        connectors::persist(repeat, |line| self.host.log(line), call).await
-    }
-
     /// Submits a job under the handle `fresh`, unless an earlier attempt has submitted one.
     ///
     /// The handle is committed first, and whenever a request may have arrived, the job is looked for before another.

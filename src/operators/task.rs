@@ -6,7 +6,9 @@ use chrono::Utc;
 
 use super::{Done, Ending, Halt, Host};
 use crate::{
+    connectors::{self, Fault, Repeat},
     model::{
+        connection::Connection,
         dag::{DagSpec, Version},
         ids::{Name, UNMAPPED},
         job::{Attempt, Failure, Outcome, Reaction, Success},
@@ -112,6 +114,19 @@ impl Task {
         variables
     }
 
+    /// The connection of this id, which must exist.
+    pub async fn connection(&self, conn_id: &str) -> Result<Connection, Failure> {
+        self.host.connection(conn_id).await?.ok_or_else(|| missing_connection(conn_id))
+    }
+
+    /// Makes a call, and again after throttling and passing faults, which it logs.
+    pub async fn persist<T, Call>(&self, repeat: Repeat, call: impl FnMut() -> Call) -> Result<T, Fault>
+    where
+        Call: Future<Output = Result<T, Fault>>,
+    {
+        connectors::persist(repeat, |line| self.host.log(line), call).await
+    }
+
     /// Reads the argument `field` as a moment, in the server's zone unless it names an offset.
     pub(super) fn moment(&self, field: &str, text: &str) -> Result<Timestamp, Failure> {
         parse_moment(text, self.host.welcome().timezone).map_err(|cause| Failure::new(format!("`{field}`: {cause}")))
@@ -139,4 +154,8 @@ impl Task {
     pub(super) fn id_of(&self, task: TaskIndex) -> Name {
         self.dag.spec().tasks[task].task_id.clone()
     }
+}
+
+pub(super) fn missing_connection(conn_id: &str) -> Failure {
+    Failure::of_class("AirflowNotFoundException", format!("there is no connection `{conn_id}`"))
 }
