@@ -9,6 +9,7 @@ mod tls;
 use async_trait::async_trait;
 pub use mysql::connect as connect_to_mysql;
 pub use postgres::connect as connect_to_postgres;
+use serde::Serialize;
 use serde_json::Value;
 pub use statements::split;
 
@@ -37,7 +38,7 @@ pub struct Choices<'a> {
     pub autocommit: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize)]
 pub struct Outcome {
     /// Absent for a statement that gives no rows.
     pub columns: Option<Vec<String>>,

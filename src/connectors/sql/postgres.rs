@@ -6,13 +6,18 @@ use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::{sync::oneshot, time::timeout};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::oneshot,
+    time::timeout,
+};
 use tokio_postgres::{
-    AsyncMessage, Client, Config, Error, SimpleQueryMessage, SimpleQueryRow,
+    AsyncMessage, CancelToken, Client, Config, Error, SimpleQueryMessage, SimpleQueryRow, Socket,
     config::TargetSessionAttrs,
     error::SqlState,
     types::{self, Type},
 };
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{Choices, Outcome, Session, cells::Kind, split, tls};
 use crate::{
@@ -21,11 +26,17 @@ use crate::{
 };
 
 const MOST_NOTICES: usize = 1000;
+/// A worker that is killed sends no cancellation, so the server is told to look for a closed socket while it works.
+/// This does nothing before Postgres 14, or where someone has chosen the setting.
+const END_WITH_CLIENT: &str = "SELECT set_config(name, '1s', false) FROM pg_catalog.pg_settings \
+     WHERE name = 'client_connection_check_interval' AND source = 'default'";
+
+type Notices = Arc<Mutex<Vec<String>>>;
 
 struct Postgres {
     client: Client,
     autocommit: bool,
-    notices: Arc<Mutex<Vec<String>>>,
+    notices: Notices,
     /// Its end tells the connection's own task to cancel whatever is still running.
     _alive: oneshot::Sender<()>,
 }
@@ -37,39 +48,48 @@ pub async fn connect(connection: &Connection, choices: Choices<'_>) -> Result<Bo
     let patience = extras.seconds("connect_timeout")?.unwrap_or(CONNECT_TIMEOUT);
     let connected = timeout(patience, config.ssl_mode(mode).connect(tls.clone())).await;
     let connected = connected.map_err(|_| Fault::new(Prospect::Unavailable, "Postgres did not answer in time"))?;
-    let (client, mut wire) = connected.map_err(|error| fault(&error))?;
+    let (client, wire) = connected.map_err(|error| fault(&error))?;
 
-    let (notices, (alive, dropped)) = (Arc::<Mutex<Vec<_>>>::default(), oneshot::channel());
-    let (heard, token) = (notices.clone(), client.cancel_token());
+    let (notices, (alive, dropped)) = (Notices::default(), oneshot::channel());
+    let (listening, token) = (listen(wire, notices.clone()), client.cancel_token());
     tokio::spawn(async move {
-        let listen = async {
-            while let Some(Ok(message)) = poll_fn(|context| wire.poll_message(context)).await {
-                if let (AsyncMessage::Notice(notice), mut heard) = (message, heard.lock())
-                    && heard.len() < MOST_NOTICES
-                {
-                    heard.push(notice.to_string());
-                }
-            }
-        };
         // The connection ends once it has no client and no statement, which confirms that the statement has stopped.
-        let cancel = async {
-            dropped.await.unwrap_or_default();
-            let mut pause = Duration::from_millis(20);
-            loop {
-                tokio::time::sleep(pause).await;
-                drop(token.cancel_query(tls.clone()).await);
-                pause = (pause * 4).min(CONNECT_TIMEOUT);
-            }
-        };
         tokio::select! {
-            () = listen => {}
-            () = cancel => {}
+            () = listening => {}
+            () = cancel_once_dropped(dropped, token, tls) => {}
         }
     });
+    // Some servers refuse it, such as those on Windows. Any other fault shows again at the next statement.
+    drop(client.batch_execute(END_WITH_CLIENT).await);
     if !choices.autocommit {
         client.batch_execute("BEGIN").await.map_err(|error| fault(&error))?;
     }
     Ok(Box::new(Postgres { client, autocommit: choices.autocommit, notices, _alive: alive }))
+}
+
+/// Drives the connection until it ends.
+async fn listen<Tls>(mut wire: tokio_postgres::Connection<Socket, Tls>, notices: Notices)
+where
+    Tls: AsyncRead + AsyncWrite + Unpin,
+{
+    while let Some(Ok(message)) = poll_fn(|context| wire.poll_message(context)).await {
+        if let (AsyncMessage::Notice(notice), mut notices) = (message, notices.lock())
+            && notices.len() < MOST_NOTICES
+        {
+            notices.push(notice.to_string());
+        }
+    }
+}
+
+/// Asks again and again, since a cancellation that arrives before its statement does nothing.
+async fn cancel_once_dropped(dropped: oneshot::Receiver<()>, token: CancelToken, tls: MakeRustlsConnect) {
+    dropped.await.unwrap_or_default();
+    let mut pause = Duration::from_millis(20);
+    loop {
+        tokio::time::sleep(pause).await;
+        drop(token.cancel_query(tls.clone()).await);
+        pause = (pause * 4).min(CONNECT_TIMEOUT);
+    }
 }
 
 fn configure(connection: &Connection, extras: &Extras, choices: Choices) -> Result<Config, Fault> {

@@ -38,9 +38,7 @@ macro_rules! runs_sql {
 
         impl Probe for $operator {
             async fn observe(self, task: &Task) -> Result<Value, Halt> {
-                let outcomes = run_in_full(task, &self.script(), $assumed, true).await?;
-                let describe = |Outcome { columns, rows, count }| json!({"columns": columns, "rows": rows, "count": count});
-                Ok(outcomes.into_iter().map(describe).collect())
+                Ok(json!(run_in_full(task, &self.script(), $assumed, true).await?))
             }
         }
     )*};

@@ -1,12 +1,12 @@
 use std::process::Command;
 
 use dagwind::connectors::sql::split;
-use diesel::{Connection, PgConnection, connection::SimpleConnection};
+use diesel::{Connection, PgConnection, RunQueryDsl, connection::SimpleConnection, dsl::sql, sql_types::BigInt};
 use serde_json::json;
 
 use super::{server, server_with};
 use crate::support::{
-    Postgres, Server, free_port,
+    Postgres, Server, eventually, free_port,
     outside::{Outside, certificate, output_of},
 };
 
@@ -28,13 +28,18 @@ def shown(task):
 
 const HOSTILE: &str = r"x'); DROP TABLE notes; -- \' 100%% %s %(a)s 한글";
 
+const POSTGRES_SLEEPERS: &str =
+    "FROM pg_stat_activity WHERE datname = current_database() AND query = 'SELECT pg_sleep(600)'";
+
 /// What both databases do alike. `SLEEP` stands for a long sleep, and `SLEEPERS` for the count of those who do it.
 const SHARED: &str = r#"
 made = sql('make', ['CREATE TABLE notes (n int, note text)', "INSERT INTO notes VALUES (1, '{{ dag_run.conf.note }}')"])
 made >> [
-    sql('caller', "SELECT note, {{ dag_run.conf.note }} FROM notes WHERE n = 1", handler=lambda cursor: list(cursor.fetchone())),
+    sql('caller', "SELECT note, {{ dag_run.conf.note }} FROM notes WHERE n = 1",
+        handler=lambda cursor: list(cursor.fetchone())),
     sql('bound', "SELECT '{{ dag_run.conf.note }}', %(a)s, '5%%' FROM notes WHERE n IN %(ns)s AND 1-%(m)s = 2",
-        parameters={'a': '{{ dag_run.conf.note }}', 'ns': (1, 7), 'm': -1}, handler=lambda cursor: list(cursor.fetchone())),
+        parameters={'a': '{{ dag_run.conf.note }}', 'ns': (1, 7), 'm': -1},
+        handler=lambda cursor: list(cursor.fetchone())),
     sql('quoted', "SELECT 'a %s'", parameters=['{{ dag_run.conf.note }}']),
     sql('too_few', 'SELECT %s, %s', parameters=[1]),
     sql('late_error', 'SELECT 1; SELECT * FROM lacking'),
@@ -97,11 +102,16 @@ async fn postgres() {
     let settings =
         [("AIRFLOW_CONN_DB", &*url), ("AIRFLOW_CONN_POSTGRES_DEFAULT", &url), ("DAGWIND_MAX_XCOM_BYTES", "9999")];
     let server = server_with(&settings).await;
-    server.write("types.sql", "SELECT true, 1.50, 0.5::float, DATE '2024-05-01', TIMESTAMP '2024-05-01 03:04:05.6',
-        INTERVAL '1 day 2 hours', '{\"a\": [1]}'::jsonb, ARRAY['a \"b\"', NULL, 'NULL', ''], ARRAY[[1], [2]], 'ab'::bytea");
+    server.write(
+        "types.sql",
+        "SELECT true, 1.50, 0.5::float, DATE '2024-05-01', TIMESTAMP '2024-05-01 03:04:05.6',
+        INTERVAL '1 day 2 hours', '{\"a\": [1]}'::jsonb, ARRAY['a \"b\"', NULL, 'NULL', ''], ARRAY[[1], [2]],
+        'ab'::bytea",
+    );
     let tasks = r#"
 shown(PostgresOperator(task_id='types', sql='types.sql'))
-shown(sql('script', "CREATE TEMP TABLE t AS SELECT %s::int[] AS a, %s + 1 AS d; SELECT * FROM t;", parameters=[[1, 2], Decimal(2)]))
+shown(sql('script', "CREATE TEMP TABLE t AS SELECT %s::int[] AS a, %s + 1 AS d; SELECT * FROM t;",
+    parameters=[[1, 2], Decimal(2)]))
 sql('zoned', "SELECT TIMESTAMPTZ '2024-05-01 09:00+09'", handler=lambda cursor: cursor.fetchone()[0].timestamp())
 PostgresOperator(task_id='slow', sql='SELECT pg_sleep(60)', runtime_parameters={'statement_timeout': '50ms'})
 sql('notice', "DO $$ BEGIN RAISE NOTICE 'half way'; END $$")
@@ -109,10 +119,10 @@ sql('vacuum', 'VACUUM', autocommit=True)
 sql('elsewhere', 'SELECT 1', database='nowhere')
 sql('large', 'SELECT generate_series(1, 10000)')
 sql('unwanted', 'SELECT generate_series(1, 10000)', do_xcom_push=False)"#;
-    let sleepers = "FROM pg_stat_activity WHERE datname = current_database() AND query = 'SELECT pg_sleep(600)'";
-    let run = check_shared(&server, tasks, "pg_sleep(600)", sleepers).await;
+    let run = check_shared(&server, tasks, "pg_sleep(600)", POSTGRES_SLEEPERS).await;
 
-    let types = "[(True, Decimal('1.50'), 0.5, datetime.date(2024, 5, 1), datetime.datetime(2024, 5, 1, 3, 4, 5, 600000), \
+    let types = "[(True, Decimal('1.50'), 0.5, datetime.date(2024, 5, 1), \
+        datetime.datetime(2024, 5, 1, 3, 4, 5, 600000), \
         datetime.timedelta(days=1, seconds=7200), {'a': [1]}, ['a \"b\"', None, 'NULL', ''], [[1], [2]], b'ab')]";
     assert_eq!(server.returned(&run, "show_types").await, types);
     assert_eq!(server.returned(&run, "show_script").await, "[([1, 2], 3)]");
@@ -123,6 +133,23 @@ sql('unwanted', 'SELECT generate_series(1, 10000)', do_xcom_push=False)"#;
     server.fails_with(&run, "elsewhere", "database \"nowhere\" does not exist").await;
     server.fails_with(&run, "large", "a result of 10000 rows is past the limit").await;
     server.ends(&run, "unwanted", "success").await;
+}
+
+#[tokio::test]
+async fn postgres_ends_the_statement_of_a_killed_worker() {
+    let url = Postgres::fresh_database();
+    let mut server = server_with(&[("AIRFLOW_CONN_DB", &*url)]).await;
+    let mut observer = PgConnection::establish(&url).unwrap();
+    let mut sleepers = || {
+        diesel::select(sql::<BigInt>(&format!("(SELECT count(*) {POSTGRES_SLEEPERS})")))
+            .get_result::<i64>(&mut observer)
+            .unwrap()
+    };
+    server.run_tasks(IMPORTS, "\nsql('sleep', 'SELECT pg_sleep(600)')", json!({})).await;
+    eventually("the statement to start", async || (sleepers() == 1).then_some(())).await;
+
+    server.process.kill();
+    eventually("the statement to end", async || (sleepers() == 0).then_some(())).await;
 }
 
 #[tokio::test]
@@ -195,12 +222,14 @@ async fn mariadb() {
     let [cert, key] = certificate(data.path(), "own").await;
     let [other, _] = certificate(data.path(), "other").await;
     let _mariadb = Outside::start(port, |folder| {
-        let set_up = "CREATE DATABASE shop CHARACTER SET utf8mb4;\nGRANT ALL ON shop.* TO 'me'@'127.0.0.1' IDENTIFIED BY 'db-word';\n";
+        let set_up = "CREATE DATABASE shop CHARACTER SET utf8mb4;\n\
+            GRANT ALL ON shop.* TO 'me'@'127.0.0.1' IDENTIFIED BY 'db-word';\n";
         std::fs::write(folder.join("init"), set_up).unwrap();
         let mut mariadb = mariadb_program("mariadbd");
         mariadb.args([format!("--ssl-cert={cert}"), format!("--ssl-key={key}")]);
         mariadb.args([&in_data, "--bind-address=127.0.0.1", &format!("--port={port}")]);
-        mariadb.args(["init-file=init", "socket=socket"].map(|option| format!("--{}", option.replace('=', &format!("={}/", folder.display())))));
+        let folder = folder.display();
+        mariadb.args([format!("--init-file={folder}/init"), format!("--socket={folder}/socket")]);
         mariadb
     })
     .await;
@@ -222,7 +251,8 @@ shown(MySqlOperator(task_id='types', sql="SELECT 1.50, 5e-1, DATE '2024-05-01', 
 MySqlOperator(task_id='login', sql='SELECT 1', mysql_conn_id='wrong')
 MySqlOperator(task_id='other_root', sql='SELECT 1', mysql_conn_id='other_root')
 sql('silent_then_error', 'DO 1; DO 2; SELECT * FROM lacking')
-shown(sql('procedure', 'CREATE PROCEDURE p() BEGIN IF 1 THEN SELECT 4; END IF; END; CALL p()', split_statements=True))"#;
+shown(sql('procedure', 'CREATE PROCEDURE p() BEGIN IF 1 THEN SELECT 4; END IF; END; CALL p()',
+    split_statements=True))"#;
     let sleepers = "FROM information_schema.processlist WHERE info = 'SELECT sleep(600)'";
     let run = check_shared(&server, tasks, "sleep(600)", sleepers).await;
 
@@ -245,8 +275,11 @@ class Hook:
     conn_name_attr, descriptions = 'conn_id', []
     def __init__(self, conn_id): pass
     def get_records(self, sql, parameters): return self.run(sql, lambda cursor: cursor.fetchall(), parameters)
-    def run(self, sql, handler, parameters, **options): return handler(sqlite3.connect(':memory:').execute(sql, parameters or ()))
-def info(): return {'package-name': 'lite', 'connection-types': [{'connection-type': 'sqlite', 'hook-class-name': 'lite.Hook'}]}";
+    def run(self, sql, handler, parameters, **options):
+        return handler(sqlite3.connect(':memory:').execute(sql, parameters or ()))
+def info():
+    return {'package-name': 'lite',
+            'connection-types': [{'connection-type': 'sqlite', 'hook-class-name': 'lite.Hook'}]}";
     std::fs::write(packages.path().join("lite.py"), provider).unwrap();
     std::fs::create_dir(packages.path().join("lite-1.dist-info")).unwrap();
     let entry_points = "[apache_airflow_provider]\nprovider_info = lite:info";
