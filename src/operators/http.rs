@@ -47,7 +47,7 @@ const USUAL_REDIRECTS: usize = 30;
 
 impl Action for Http {
     async fn execute(self, task: &Task) -> Ending {
-        Ok(Done { value: Some(self.fetch(task).await?.text().into()), ..Done::default() })
+        Ok(Done::returning(self.fetch(task).await?.text()))
     }
 }
 

@@ -58,6 +58,12 @@ pub struct Done {
     pub skip: Vec<Name>,
 }
 
+impl Done {
+    fn returning(value: impl Into<Value>) -> Self {
+        Self { value: Some(value.into()), skip: Vec::new() }
+    }
+}
+
 /// Why an operator ended without success.
 #[derive(Debug)]
 pub enum Halt {
@@ -112,9 +118,8 @@ pub fn declaration(name: &str) -> Result<&'static Operator, Failure> {
 }
 
 fn unknown(name: &str) -> Failure {
-    Failure::new(format!(
-        "this worker has no operator `{name}`; is its dagwind older than the server's, or built without the feature for it?"
-    ))
+    let hint = "is its dagwind older than the server's, or built without the feature for it?";
+    Failure::new(format!("this worker has no operator `{name}`; {hint}"))
 }
 
 /// Runs a built-in operator whose arguments are already rendered.
@@ -183,15 +188,15 @@ fn launch(operator: &str, launch: Launch) -> Result<BoxFuture<'static, Ending>, 
         declared::BranchDateTime::NAME => launch.action::<declared::BranchDateTime>(),
         declared::BranchDayOfWeek::NAME => launch.action::<declared::BranchDayOfWeek>(),
         declared::TriggerDagRun::NAME => launch.action::<declared::TriggerDagRun>(),
-        declared::ExternalTaskSensor::NAME => launch.sensor(external::Lookout::new),
-        declared::FileSensor::NAME => launch.sensor(file::Search::new),
-        declared::BashSensor::NAME => launch.sensor(|sensor: declared::BashSensor| sensor),
-        declared::DateTimeSensor::NAME => launch.sensor(|sensor: declared::DateTimeSensor| sensor),
-        declared::TimeSensor::NAME => launch.sensor(|sensor: declared::TimeSensor| sensor),
-        declared::TimeDeltaSensor::NAME => launch.sensor(|sensor: declared::TimeDeltaSensor| sensor),
-        declared::DayOfWeekSensor::NAME => launch.sensor(|sensor: declared::DayOfWeekSensor| sensor),
+        declared::ExternalTaskSensor::NAME => launch.sensor_from(external::Lookout::new),
+        declared::FileSensor::NAME => launch.sensor_from(file::Search::new),
+        declared::BashSensor::NAME => launch.sensor::<declared::BashSensor>(),
+        declared::DateTimeSensor::NAME => launch.sensor::<declared::DateTimeSensor>(),
+        declared::TimeSensor::NAME => launch.sensor::<declared::TimeSensor>(),
+        declared::TimeDeltaSensor::NAME => launch.sensor::<declared::TimeDeltaSensor>(),
+        declared::DayOfWeekSensor::NAME => launch.sensor::<declared::DayOfWeekSensor>(),
         declared::Http::NAME => launch.action::<declared::Http>(),
-        declared::HttpSensor::NAME => launch.sensor(|sensor: declared::HttpSensor| sensor),
+        declared::HttpSensor::NAME => launch.sensor::<declared::HttpSensor>(),
         #[cfg(feature = "sql")]
         declared::SqlExecuteQuery::NAME => launch.action::<declared::SqlExecuteQuery>(),
         #[cfg(feature = "sql")]
@@ -199,29 +204,29 @@ fn launch(operator: &str, launch: Launch) -> Result<BoxFuture<'static, Ending>, 
         #[cfg(feature = "sql")]
         declared::MySql::NAME => launch.action::<declared::MySql>(),
         #[cfg(feature = "sql")]
-        declared::SqlSensor::NAME => launch.sensor(|sensor: declared::SqlSensor| sensor),
+        declared::SqlSensor::NAME => launch.sensor::<declared::SqlSensor>(),
         #[cfg(feature = "email")]
         declared::Email::NAME => launch.action::<declared::Email>(),
         declared::SlackApiPost::NAME => launch.action::<declared::SlackApiPost>(),
         declared::SlackWebhook::NAME => launch.action::<declared::SlackWebhook>(),
         #[cfg(feature = "aws")]
-        declared::S3KeySensor::NAME => launch.sensor(|sensor: declared::S3KeySensor| sensor),
+        declared::S3KeySensor::NAME => launch.sensor::<declared::S3KeySensor>(),
         #[cfg(feature = "aws")]
         declared::S3CopyObject::NAME => launch.action::<declared::S3CopyObject>(),
         #[cfg(feature = "aws")]
         declared::EmrAddSteps::NAME => launch.action::<declared::EmrAddSteps>(),
         #[cfg(feature = "aws")]
-        declared::EmrStepSensor::NAME => launch.sensor(|sensor: declared::EmrStepSensor| sensor),
+        declared::EmrStepSensor::NAME => launch.sensor::<declared::EmrStepSensor>(),
         #[cfg(feature = "hive")]
-        declared::HivePartitionSensor::NAME => launch.sensor(|sensor: declared::HivePartitionSensor| sensor),
+        declared::HivePartitionSensor::NAME => launch.sensor::<declared::HivePartitionSensor>(),
         #[cfg(feature = "hive")]
-        declared::NamedHivePartitionSensor::NAME => launch.sensor(|sensor: declared::NamedHivePartitionSensor| sensor),
+        declared::NamedHivePartitionSensor::NAME => launch.sensor::<declared::NamedHivePartitionSensor>(),
         #[cfg(feature = "kubernetes")]
         declared::KubernetesPod::NAME => launch.action::<declared::KubernetesPod>(),
         #[cfg(feature = "kubernetes")]
         declared::SparkKubernetes::NAME => launch.action::<declared::SparkKubernetes>(),
         #[cfg(feature = "kubernetes")]
-        declared::SparkKubernetesSensor::NAME => launch.sensor(kubernetes::SparkLookout::new),
+        declared::SparkKubernetesSensor::NAME => launch.sensor::<declared::SparkKubernetesSensor>(),
         name => return Err(unknown(name)),
     };
     started.map_err(|error| Failure::new(format!("{operator}: {error}")))
@@ -244,16 +249,21 @@ impl Launch<'_> {
 
     fn probe<P: Probe>(self) -> Launched {
         let (probe, task) = (P::read(self.arguments)?, self.task);
-        Ok(Box::pin(async move { Ok(Done { value: Some(probe.observe(&task).await?), ..Done::default() }) }))
+        Ok(Box::pin(async move { Ok(Done::returning(probe.observe(&task).await?)) }))
     }
 
-    fn sensor<A: Arguments, S: Sensor + 'static>(self, make: fn(A) -> S) -> Launched {
+    fn sensor<S: Arguments + Sensor + 'static>(self) -> Launched {
+        self.sensor_from(|sensor: S| sensor)
+    }
+
+    /// For a sensor that keeps more between its pokes than its arguments.
+    fn sensor_from<A: Arguments, S: Sensor + 'static>(self, make: fn(A) -> S) -> Launched {
         let (mut sensor, task, pacing) = (make(A::read(self.arguments)?), self.task, self.pacing);
         Ok(match pacing {
             Some(pacing) => Box::pin(async move { sensor::wait_for(&task, &pacing, &mut sensor).await }),
             None => Box::pin(async move {
                 let is_done = matches!(sensor.poke(&task).await?, Poke::Done(_));
-                Ok(Done { value: Some(is_done.into()), ..Done::default() })
+                Ok(Done::returning(is_done))
             }),
         })
     }

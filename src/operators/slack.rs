@@ -37,7 +37,7 @@ impl Action for SlackApiPost {
         let request = request(task, url, extras, &self.text, self.options()).await?.bearer_auth(token.trim());
         let reply = post(task, request, read_answer).await?;
         task.host.log(&format!("Posted to {}", self.channel));
-        Ok(Done { value: Some(reply), ..Done::default() })
+        Ok(Done::returning(reply))
     }
 }
 

@@ -150,7 +150,8 @@ impl Submission for Addition<'_> {
             config["Name"] = (String::from_iter(name) + &mark).into();
             config
         };
-        let mut input = json!({"JobFlowId": steps.cluster, "Steps": self.configs.iter().enumerate().map(marked).collect::<Value>()});
+        let configs: Value = self.configs.iter().enumerate().map(marked).collect();
+        let mut input = json!({"JobFlowId": steps.cluster, "Steps": configs});
         if let Some(role) = self.role {
             input["ExecutionRoleArn"] = role.into();
         }
@@ -185,7 +186,7 @@ impl Action for EmrAddSteps {
             task.watch(&steps, self.deferrable, || self.follow(&emr, &steps)).await?;
         }
         task.forget();
-        Ok(Done { value: Some(steps.ids.into()), ..Done::default() })
+        Ok(Done::returning(steps.ids))
     }
 }
 

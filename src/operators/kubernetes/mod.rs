@@ -11,7 +11,6 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-pub use spark::SparkLookout;
 
 use super::{
     Done, Ending, Halt, Task,
@@ -39,6 +38,16 @@ struct Route {
 }
 
 impl Route {
+    fn new(
+        conn_id: &Option<String>,
+        in_cluster: Option<bool>,
+        file: &Option<String>,
+        context: &Option<String>,
+    ) -> Self {
+        let access = Access { in_cluster, config_file: file.clone(), context: context.clone() };
+        Self { conn_id: conn_id.clone(), access }
+    }
+
     async fn extras(&self, task: &Task) -> Result<Extras, Failure> {
         let connection = match self.conn_id.as_deref() {
             None | Some(DEFAULT_KUBERNETES_CONNECTION) => task.host.connection(DEFAULT_KUBERNETES_CONNECTION).await?,
@@ -117,6 +126,10 @@ impl Workload {
     /// A namesake that has taken its place means that it is gone.
     fn own_sight(&self, sight: &Sight) -> Sight {
         if self.is(&sight.object) { sight.clone() } else { Sight { object: Value::Null, is_gone: true } }
+    }
+
+    fn failed(&self, reason: &str) -> Verdict {
+        Verdict::Failed(format!("{self} failed: {reason}"))
     }
 
     fn created_as(&self, object: &Value) -> Self {

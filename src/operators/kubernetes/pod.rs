@@ -13,7 +13,7 @@ use crate::{
     connectors::{
         Fault, Repeat,
         kubernetes::{
-            Access, Cluster, Objects, Sight, manifest,
+            Cluster, Objects, Sight, manifest,
             pod::{self, Patience, Pod},
         },
     },
@@ -27,12 +27,7 @@ use crate::{
 
 impl Action for KubernetesPod {
     async fn execute(self, task: &Task) -> Ending {
-        let access = Access {
-            in_cluster: self.in_cluster,
-            config_file: self.config_file.clone(),
-            context: self.cluster_context.clone(),
-        };
-        let route = Route { conn_id: self.kubernetes_conn_id.clone(), access };
+        let route = Route::new(&self.kubernetes_conn_id, self.in_cluster, &self.config_file, &self.cluster_context);
         let cluster = route.connect(task).await?;
         let mut manifest = pod_manifest::build(&self, task).await?;
         if task.spec().do_xcom_push {
@@ -103,7 +98,7 @@ impl Watch<'_> {
         let patience =
             Patience { to_start: arguments.startup_timeout_seconds, to_schedule: arguments.schedule_timeout_seconds };
         let finish = match pod::await_start(&self.pods, name, self.main(), patience, &log).await? {
-            Some(reason) => Finish { verdict: self.failed(&reason), value: None, must_delete: true },
+            Some(reason) => Finish { verdict: self.workload.failed(&reason), value: None, must_delete: true },
             None => self.judge(&self.run_to_end().await?).await,
         };
         if arguments.log_events_on_failure && matches!(finish.verdict, Verdict::Failed(_)) {
@@ -144,11 +139,13 @@ impl Watch<'_> {
         let skips = |code: &i64| self.arguments.skip_on_exit_code.iter().any(|codes| codes.as_slice().contains(code));
         let (verdict, value) = match pod.exit_code().filter(skips) {
             Some(code) => (Verdict::Skipped(format!("Skipped, because the pod exited with code {code}")), None),
-            None if !pod.has_succeeded() && !pod.has_done_its_work() => (self.failed(&pod.cause_of_failure()), None),
+            None if !pod.has_succeeded() && !pod.has_done_its_work() => {
+                (self.workload.failed(&pod.cause_of_failure()), None)
+            }
             None if !self.task.spec().do_xcom_push => (Verdict::Succeeded, None),
             None => match self.returned(pod).await {
                 Ok(value) => (Verdict::Succeeded, value),
-                Err(fault) => (self.failed(&format!("its XCom cannot be read: {fault}")), None),
+                Err(fault) => (self.workload.failed(&format!("its XCom cannot be read: {fault}")), None),
             },
         };
         Finish { must_delete: !pod.is_over() || self.arguments.deletes_after(&verdict), verdict, value }
@@ -167,9 +164,5 @@ impl Watch<'_> {
         let json = Some(text.trim_start_matches('\u{feff}').trim()).filter(|json| !json.is_empty());
         let value = json.map(serde_json::from_str).transpose();
         value.map_err(|error| Fault::lasting(format!("{XCOM_FILE} is not JSON: {error}")))
-    }
-
-    fn failed(&self, reason: &str) -> Verdict {
-        Verdict::Failed(format!("{} failed: {reason}", self.workload))
     }
 }

@@ -105,7 +105,8 @@ fn of_arguments(arguments: &KubernetesPod) -> Value {
         "activeDeadlineSeconds": arguments.active_deadline_seconds,
     });
     let KubernetesPod { name, namespace, labels, annotations, .. } = arguments;
-    json!({"metadata": {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}, "spec": spec})
+    let metadata = json!({"name": name, "namespace": namespace, "labels": labels, "annotations": annotations});
+    json!({"metadata": metadata, "spec": spec})
 }
 
 fn of_secret(given: &PodSecret, index: usize) -> Value {

@@ -11,7 +11,7 @@ use super::{Finish, Kind, Route, Verdict, Workload, push_pod_name};
 use crate::{
     connectors::{
         Fault, Repeat,
-        kubernetes::{Access, Cluster, Objects, Sight, manifest, pod::Pod},
+        kubernetes::{Cluster, Objects, Sight, manifest, pod::Pod},
     },
     model::{
         job::Failure,
@@ -55,12 +55,7 @@ fn with_message(state: &str, application: &Value) -> String {
 
 impl Action for SparkKubernetes {
     async fn execute(self, task: &Task) -> Ending {
-        let access = Access {
-            in_cluster: self.in_cluster,
-            config_file: self.config_file.clone(),
-            context: self.cluster_context.clone(),
-        };
-        let route = Route { conn_id: self.kubernetes_conn_id.clone(), access };
+        let route = Route::new(&self.kubernetes_conn_id, self.in_cluster, &self.config_file, &self.cluster_context);
         let cluster = route.connect(task).await?;
         let workload = self.submit(task, route, &cluster).await?;
         let applications = workload.objects(&cluster)?;
@@ -167,7 +162,7 @@ impl Watch<'_> {
                 biased;
                 finish = self.applications.until(name, &log, |sight| self.look(sight, &progress)) => finish,
                 Some(reason) = progress.started.run_until_cancelled(self.false_start(&pods, &progress)) => {
-                    Ok(Finish { verdict: self.failed(&reason), value: None, must_delete: true })
+                    Ok(Finish { verdict: self.workload.failed(&reason), value: None, must_delete: true })
                 }
             }
         };
@@ -203,8 +198,8 @@ impl Watch<'_> {
         }
         let verdict = match outcome_of(&application) {
             Some(Ok(())) => Verdict::Succeeded,
-            Some(Err(reason)) => self.failed(&reason),
-            None if is_gone => self.failed("it was deleted"),
+            Some(Err(reason)) => self.workload.failed(&reason),
+            None if is_gone => self.workload.failed("it was deleted"),
             None => return None,
         };
         // In this state the driver's node is out of reach, so it may still run.
@@ -237,29 +232,15 @@ impl Watch<'_> {
             format!("it has not started after {limit}: {why}")
         })
     }
-
-    fn failed(&self, reason: &str) -> Verdict {
-        Verdict::Failed(format!("{} failed: {reason}", self.workload))
-    }
-}
-
-pub struct SparkLookout {
-    arguments: SparkKubernetesSensor,
-}
-
-impl SparkLookout {
-    pub fn new(arguments: SparkKubernetesSensor) -> Self {
-        Self { arguments }
-    }
 }
 
 #[async_trait]
-impl Sensor for SparkLookout {
+impl Sensor for SparkKubernetesSensor {
     async fn poke(&mut self, task: &Task) -> Result<Poke, Halt> {
-        let SparkKubernetesSensor { application_name: name, api_group, api_version, .. } = &self.arguments;
-        let route = Route { conn_id: self.arguments.kubernetes_conn_id.clone(), ..Route::default() };
+        let Self { application_name: name, api_group, api_version, .. } = &*self;
+        let route = Route { conn_id: self.kubernetes_conn_id.clone(), ..Route::default() };
         let cluster = route.connect(task).await?;
-        let namespace = self.arguments.namespace.as_deref().unwrap_or(&cluster.namespace);
+        let namespace = self.namespace.as_deref().unwrap_or(&cluster.namespace);
         let api_version =
             format!("{}/{}", api_group.as_deref().unwrap_or(API_GROUP), api_version.as_deref().unwrap_or(API_VERSION));
         let applications = Kind::Spark { api_version }.objects(&cluster, namespace)?;
@@ -267,8 +248,8 @@ impl Sensor for SparkLookout {
         let missing = || Failure::new(format!("there is no Spark application {namespace}/{name}"));
         let application = found.ok_or_else(missing)?;
         let Some(outcome) = outcome_of(&application) else { return Ok(Poke::NotYet) };
-        if let Some(driver) = driver_of(&application).filter(|_| self.arguments.attach_log) {
-            let (container, over) = (self.arguments.container_name.as_deref(), CancellationToken::new());
+        if let Some(driver) = driver_of(&application).filter(|_| self.attach_log) {
+            let (container, over) = (self.container_name.as_deref(), CancellationToken::new());
             over.cancel();
             let log = |line: &str| task.host.log(line);
             task.host.release_log();
@@ -279,6 +260,6 @@ impl Sensor for SparkLookout {
     }
 
     fn subject(&self, _: &Task) -> String {
-        format!("the Spark application {}", self.arguments.application_name)
+        format!("the Spark application {}", self.application_name)
     }
 }
