@@ -170,7 +170,7 @@ ALIASES: list[tuple[str, str, str]] = [
     (".helpers", "import_string", "utils.module_loading"),
     (".helpers", "timeout", "utils.timeout"),
     (".helpers", "send_email", "utils.email"),
-    (".helpers", "BaseNotifier", "notifications.basenotifier sdk sdk.bases.notifier"),
+    (".notifiers", "BaseNotifier", "notifications.basenotifier sdk sdk.bases.notifier"),
     ("functools", "cache cached_property", "compat.functools"),
     ("tempfile", "TemporaryDirectory", "utils.file"),
     ("typing", "Literal Protocol TypedDict runtime_checkable", "typing_compat"),

@@ -15,6 +15,17 @@ _WHOLE_EXTRA = "__extra__"
 _FIELDS = ("conn_id", "conn_type", "description", "host", "login", "password", "schema", "port", "extra")
 
 
+def _normal_type(conn_type: str) -> str:
+    return "postgres" if conn_type == "postgresql" else conn_type.replace("-", "_")
+
+
+def _parsed_if_json(value: Any) -> Any:
+    try:
+        return json.loads(value)
+    except (TypeError, ValueError):
+        return value
+
+
 class Connection(LoggingMixin):
     def __init__(
         self,
@@ -49,7 +60,10 @@ class Connection(LoggingMixin):
 
     @classmethod
     def from_json(cls, value: str, conn_id: str | None = None) -> Connection:
-        return cls(**{**json.loads(value), "conn_id": conn_id})
+        connection = cls(**{**json.loads(value), "conn_id": conn_id})
+        connection.conn_type = connection.conn_type and _normal_type(connection.conn_type)
+        connection.port = int(connection.port) if connection.port else None
+        return connection
 
     def to_dict(self) -> dict[str, Any]:
         return {field: getattr(self, field) for field in _FIELDS} | {"extra": self.extra_dejson}
@@ -66,8 +80,8 @@ class Connection(LoggingMixin):
             return {}
         return extra if isinstance(extra, dict) else {}
 
-    def get_extra_dejson(self) -> dict[str, Any]:
-        return self.extra_dejson
+    def get_extra_dejson(self, nested: bool = False) -> dict[str, Any]:
+        return {name: _parsed_if_json(value) if nested else value for name, value in self.extra_dejson.items()}
 
     def get_extra(self) -> str | None:
         return self.extra
@@ -85,9 +99,10 @@ class Connection(LoggingMixin):
         scheme, _, rest = uri.partition("://")
         protocol, has_protocol, _ = rest.partition("?")[0].partition("://")
         parts = urlsplit(rest if has_protocol else f"//{rest}")
-        self.conn_type = "postgres" if scheme == "postgresql" else scheme.replace("-", "_")
-        host = parts.netloc.rpartition("@")[2].removesuffix(f":{parts.port}")
-        self.host = (f"{protocol}://" if has_protocol else "") + unquote(host)
+        self.conn_type = _normal_type(scheme.lower())
+        # A host with an escape may be the path of a socket, whose case `hostname` keeps.
+        host = unquote(parts.hostname or "")
+        self.host = f"{protocol}://{host}" if has_protocol and host else host
         self.login = parts.username and unquote(parts.username)
         self.password = parts.password and unquote(parts.password)
         self.schema, self.port = unquote(parts.path[1:]), parts.port

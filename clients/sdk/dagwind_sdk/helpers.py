@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from . import channel, context
+from . import channel
 from .exceptions import AirflowTaskTimeout
-from .log import LoggingMixin
 from .sentinel import NOTSET
 
 
@@ -80,24 +79,3 @@ def send_email(to: Any, subject: str, html_content: str, **options: Any) -> None
     given = {name: value for name, value in options.items() if value}
     arguments = plain({"to": to, "subject": subject, "html_content": html_content, **given})
     channel.call("run", {"operator": "EmailOperator", "arguments": arguments, "sensor": None})
-
-
-class BaseNotifier(LoggingMixin):
-    """A callback with templated fields."""
-
-    template_fields: Sequence[str] = ()
-    template_ext: Sequence[str] = ()
-
-    def notify(self, context: Any) -> None:
-        raise NotImplementedError
-
-    def __call__(self, *args: Any) -> None:
-        from .operators.base import BaseOperator
-
-        # An SLA callback is given five arguments instead of the context.
-        given: Mapping[str, Any] = args[0] if len(args) == 1 else context.get_current_context()
-        entries = context.Context(given, **{field: getattr(self, field) for field in self.template_fields})
-        stand_in = BaseOperator(type(self).__name__, dag=entries.get("dag"))
-        stand_in.template_ext = self.template_ext
-        stand_in.render_template(self, entries)
-        self.notify(entries)

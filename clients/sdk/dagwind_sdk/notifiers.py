@@ -1,15 +1,39 @@
-"""Callbacks that send a message by a built-in operator. Given no text, they report what happened."""
+"""Callbacks that send a message."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from .helpers import BaseNotifier
+from .context import Context, get_current_context
+from .log import LoggingMixin
+from .operators.base import BaseOperator
 from .operators.builtin import builtin_class
 
 
+class BaseNotifier(LoggingMixin):
+    """A callback with templated fields."""
+
+    template_fields: Sequence[str] = ()
+    template_ext: Sequence[str] = ()
+
+    def notify(self, context: Any) -> None:
+        raise NotImplementedError
+
+    def __call__(self, *args: Any) -> None:
+        # An SLA callback is given five arguments instead of the context.
+        given: Mapping[str, Any] = args[0] if len(args) == 1 else get_current_context()
+        entries = Context(given, **{field: getattr(self, field) for field in self.template_fields})
+        stand_in = BaseOperator(type(self).__name__, dag=entries.get("dag"))
+        stand_in.template_ext = self.template_ext
+        stand_in.render_template(self, entries)
+        self.notify(entries)
+
+
 class _Notifier(BaseNotifier):
+    """Sends a message by a built-in operator. Given no text, it reports what happened."""
+
     operator: ClassVar[str]
     #: The operator's names for those of its arguments that a notifier calls otherwise.
     renamed: ClassVar[dict[str, str]] = {}

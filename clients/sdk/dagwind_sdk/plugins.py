@@ -9,10 +9,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
 
+from .aliases import UNSUPPORTED
 from .configuration import conf
 from .exceptions import Unsupported
 
-_NO_UI = "dagwind has no web UI; serve the page yourself, on top of the REST API"
+_NO_UI = UNSUPPORTED["www"]
 _UNSUPPORTED = {
     **dict.fromkeys(
         ("admin_views", "appbuilder_menu_items", "appbuilder_views", "flask_blueprints", "menu_links"), _NO_UI

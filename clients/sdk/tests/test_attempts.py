@@ -203,3 +203,47 @@ def test_a_connection_survives_its_uri(bundle, uri):
         f"from airflow.models import Connection\ntask(lambda: Connection(uri={uri!r}).get_uri(), task_id='t')()"
     )
     assert bundle.run("t").value == uri
+
+
+@pytest.mark.parametrize(
+    ("made", "fields"),
+    [
+        ("Connection(uri='postgresql://[::1]:5432')", ["postgres", "::1", 5432]),
+        ("Connection(uri='MySQL://DB.example.com')", ["mysql", "db.example.com", None]),
+        ("Connection(uri='postgres://%2Fvar%2FRun')", ["postgres", "/var/Run", None]),
+        ("""Connection.from_json('{"conn_type": "postgresql", "port": "5432"}')""", ["postgres", None, 5432]),
+    ],
+)
+def test_a_connection_is_read_as_the_worker_reads_it(bundle, made, fields):
+    bundle.body(f"""
+        from airflow.models import Connection
+        made = {made}
+        task(lambda: [made.conn_type, made.host, made.port], task_id="t")()
+    """)
+    assert bundle.run("t").value == fields
+
+
+def test_extras_may_hold_json_as_text(bundle):
+    bundle.body("""
+        from airflow.models import Connection
+        task(lambda: Connection(extra={"a": "[1]", "b": "x", "c": 2}).get_extra_dejson(nested=True), task_id="t")()
+    """)
+    assert bundle.run("t").value == {"a": [1], "b": "x", "c": 2}
+
+
+@pytest.mark.parametrize("arguments", ["ti.dag_run, None, tasks", "ti, tasks", "ti=ti, tasks=tasks"])
+def test_skip_takes_the_arguments_of_airflow_2_and_3(bundle, arguments):
+    bundle.body(f"""
+        from airflow.models import SkipMixin
+        tasks = [EmptyOperator(task_id="later")]
+        task(lambda ti: SkipMixin().skip({arguments}), task_id="t")() >> tasks
+    """)
+    assert bundle.run("t").details["effects"]["skip"] == ["later"]
+
+
+def test_a_branch_may_be_named_by_an_iterator(bundle):
+    bundle.body("""
+        from airflow.models import SkipMixin
+        task(lambda ti: SkipMixin.skip_all_except(ti, iter(["kept"])), task_id="t")()
+    """)
+    assert dict(bundle.run("t").said)["branch"] == ["kept"]

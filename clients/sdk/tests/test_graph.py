@@ -84,7 +84,7 @@ def test_objects_may_change_after_they_are_made(bundle):
                 super().add_task(task)
         dag = Routed("d", start_date=START)
         dag.catchup, dag.doc_md = False, "later"
-        dag >> EmptyOperator(task_id="a") >> EmptyOperator(task_id="b")
+        dag >> EmptyOperator(task_id="a") >> EmptyOperator(task_id="b", dag=dag)
     """)
     dag = bundle.dag()
     assert (dag["timing"]["catchup"], dag["doc_md"]) == (False, "later")

@@ -46,18 +46,6 @@ def test_dead_arguments_and_stray_defaults_pass(bundle):
     assert [warning["kind"] for warning in bundle.parse()["warnings"]] == ["DAG-level key in default_args"]
 
 
-def test_a_dag_subclass_may_rewrite_its_tasks(bundle):
-    bundle.source("""
-        class Routed(DAG):
-            def add_task(self, task):
-                task.queue = "heavy"
-                super().add_task(task)
-        dag = Routed("d", schedule=None)
-        dag >> EmptyOperator(task_id="a") >> EmptyOperator(task_id="b", dag=dag)
-    """)
-    assert [task["queue"] for task in bundle.tasks().values()] == ["heavy", "heavy"]
-
-
 def test_operators_are_run_by_hand(bundle):
     bundle.body("""
         @task

@@ -90,18 +90,22 @@ class PythonOperator(CallsFunction):
 class SkipMixin:
     """The skips take effect when the task succeeds."""
 
-    def skip(
-        self, dag_run: Any = None, execution_date: Any = None, tasks: Iterable[BaseOperator] = (), **_: Any
-    ) -> None:
-        get_current_context()["ti"].skipped.update(task.task_id for task in tasks)
+    def skip(self, *args: Any, tasks: Iterable[BaseOperator] | None = None, **_: Any) -> None:
+        """Airflow 2 takes `(dag_run, execution_date, tasks)`, and Airflow 3 `(ti, tasks)`."""
+        if tasks is None:
+            tasks = args[2] if len(args) > 2 else args[1]
+        get_current_context()["ti"].skipped.update(task.task_id for task in tasks or ())
 
     @staticmethod
     def skip_all_except(ti: Any, branch_task_ids: str | Iterable[str] | None) -> None:
-        chosen = [branch_task_ids] if isinstance(branch_task_ids, str) else branch_task_ids
-        if not isinstance(chosen, Iterable | None) or not all(isinstance(each, str) for each in chosen or ()):
+        if isinstance(branch_task_ids, Iterable) and not isinstance(branch_task_ids, str):
+            chosen = list(branch_task_ids)
+        else:
+            chosen = [] if branch_task_ids is None else [branch_task_ids]
+        if not all(isinstance(each, str) for each in chosen):
             raise AirflowException(f"a branch returns None, a task id or a list of them, not {branch_task_ids!r}")
         log.say(f"Following the branch {branch_task_ids}")
-        ti.skipped.update(channel.call("branch", list(chosen or ())))
+        ti.skipped.update(channel.call("branch", chosen))
 
 
 class BranchMixIn(SkipMixin):

@@ -33,7 +33,9 @@ class Headers(Mapping[str, str]):
 
 
 class Response:
-    def __init__(self, status_code: int, reason: str, url: str, headers: list[list[str]], text: str, content: str):
+    def __init__(
+        self, status_code: int, reason: str, url: str, headers: list[list[str]], text: str, content: str
+    ) -> None:
         self.status_code, self.reason, self.url, self.text = status_code, reason, url, text
         self.headers, self.content = Headers(headers), binascii.a2b_base64(content)
         self.ok = status_code < 400
