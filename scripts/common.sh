@@ -22,7 +22,8 @@ as_root() {
 }
 
 has_postgres_server() {
-    has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || compgen -G '/usr/pgsql-*/bin/initdb' >/dev/null
+    has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null ||
+        compgen -G '/usr/pgsql-*/bin/initdb' >/dev/null
 }
 
 has_libpq() {
