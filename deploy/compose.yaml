@@ -22,7 +22,7 @@ x-server: &server
 
 services:
   postgres:
-    image: docker.io/library/postgres:17
+    image: postgres:17
     restart: unless-stopped
     environment:
       POSTGRES_USER: dagwind
