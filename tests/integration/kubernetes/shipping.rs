@@ -31,7 +31,9 @@ async fn the_api_server_accepts_the_manifests_and_their_pods() {
         create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}), "&dryRun=All").await;
     }
     let text = documents.iter().find_map(|document| document["data"]["pod.yaml"].as_str()).unwrap();
-    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "task"}, "spec": {"containers": [{"image": "a"}]}});
+    let mut pod = json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "task"}, "spec": {"containers": [{"image": "a"}]},
+    });
     dagwind::connectors::kubernetes::manifest::overlay(&mut pod, serde_saphyr::from_str(text).unwrap());
     create(&pod, "&dryRun=All").await;
 }

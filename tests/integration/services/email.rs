@@ -60,7 +60,8 @@ async fn mail_goes_out_over_starttls_and_caller_text_stays_text() {
     }
     let tasks = r#"
 EmailOperator(task_id='report', to='a@example.com; "Kim, J" <b@example.com>, c@example.com', bcc=['d@example.com'],
-              subject='매출 {{ dag_run.conf.note }}', files=['$SCRATCH/매출.csv'], custom_headers={'X-Note': '{{ dag_run.conf.note }}'},
+              subject='매출 {{ dag_run.conf.note }}', files=['$SCRATCH/매출.csv'],
+              custom_headers={'X-Note': '{{ dag_run.conf.note }}'},
               html_content='<b>{{ dag_run.conf.tag }}</b> {{ dag_run.conf.tag | e }} {{ dag_run.conf.tag | safe }}')
 EmailOperator(task_id='unknown', to='nobody@example.com', subject='s', html_content='h')
 EmailOperator(task_id='login', to='a@example.com', subject='s', html_content='h', conn_id='wrong')
@@ -99,7 +100,8 @@ from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 from airflow.utils.email import send_email";
     let tasks = r#"
 BashOperator(task_id='load', bash_command='echo "<img> is gone"; exit 3', email='failure@example.com')
-BashOperator(task_id='again', bash_command='exit 3', email=['retry@example.com'], email_on_failure=False, retries=1, retry_delay=0)
+BashOperator(task_id='again', bash_command='exit 3', email=['retry@example.com'], email_on_failure=False,
+             retries=1, retry_delay=0)
 PythonOperator(task_id='send', python_callable=lambda: send_email(['code@example.com'], 'By hand', '<p>{{ x }}</p>'),
                on_success_callback=SmtpNotifier(to='notified@example.com', subject='{{ ti.task_id }} is done'))"#;
     let run = server.run_tasks(imports, tasks, json!({})).await;

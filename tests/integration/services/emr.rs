@@ -28,7 +28,8 @@ from airflow.contrib.operators.emr_add_steps_operator import EmrAddStepsOperator
 from airflow.contrib.sensors.emr_step_sensor import EmrStepSensor
 from airflow.operators.python import PythonOperator
 def step(name, *arguments):
-    return {'Name': name, 'ActionOnFailure': 'CONTINUE', 'HadoopJarStep': {'Jar': 'command-runner.jar', 'Args': list(arguments)}}
+    return {'Name': name, 'ActionOnFailure': 'CONTINUE',
+            'HadoopJarStep': {'Jar': 'command-runner.jar', 'Args': list(arguments)}}
 def add(task_id, steps, **more):
     return EmrAddStepsOperator(task_id=task_id, job_flow_name='analytics', steps=steps, **more)";
 
@@ -47,7 +48,10 @@ impl Cluster {
         let [moto, control] = ports.map(|port| Client::new(&format!("http://127.0.0.1:{port}")));
         let mut cluster =
             Self { id: String::new(), moto, control, proxy: Stub::start(Some(ports[0])), _process: process };
-        let instances = json!({"InstanceCount": 1, "MasterInstanceType": "m5.large", "SlaveInstanceType": "m5.large", "KeepJobFlowAliveWhenNoSteps": true});
+        let instances = json!({
+            "InstanceCount": 1, "MasterInstanceType": "m5.large", "SlaveInstanceType": "m5.large",
+            "KeepJobFlowAliveWhenNoSteps": true,
+        });
         let made = cluster
             .call("RunJobFlow", json!({"Name": "analytics", "ReleaseLabel": "emr-7.0.0", "Instances": instances}))
             .await;
@@ -127,7 +131,8 @@ async fn steps_are_added_once_whatever_becomes_of_the_reply_or_the_server() {
     let (cluster, mut server) = Cluster::start().await;
     cluster.proxy.once("AddJobFlowSteps", Answer { takes_effect: true, ..answer(500, "") });
     cluster.proxy.once("AddJobFlowSteps", Answer { takes_effect: true, never_comes: true, ..Answer::default() });
-    let tasks = "\nadd('first', [step('a'), step('b')]) >> add('second', [step('c')], wait_for_completion=True, waiter_delay=0.2, waiter_max_attempts=9999)";
+    let tasks = "\nadd('first', [step('a'), step('b')]) >> add('second', [step('c')], \
+        wait_for_completion=True, waiter_delay=0.2, waiter_max_attempts=9999)";
     let run = server.run_tasks(IMPORTS, tasks, json!({})).await;
 
     assert_eq!(

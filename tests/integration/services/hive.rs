@@ -15,10 +15,12 @@ import org.apache.thrift.server.TThreadPoolServer;
 class Metastore {
     public static void main(String[] arguments) throws Exception {
         var conf = new org.apache.hadoop.hive.conf.HiveConf();
-        IHMSHandler handler = RetryingHMSHandler.getProxy(conf, new HiveMetaStore.HMSHandler("test", conf, false), false);
+        IHMSHandler handler =
+            RetryingHMSHandler.getProxy(conf, new HiveMetaStore.HMSHandler("test", conf, false), false);
         var address = new java.net.InetSocketAddress("127.0.0.1", Integer.parseInt(arguments[0]));
         var socket = new org.apache.thrift.transport.TServerSocket(address);
-        new TThreadPoolServer(new TThreadPoolServer.Args(socket).processor(new TSetIpAddressProcessor<>(handler))).serve();
+        new TThreadPoolServer(new TThreadPoolServer.Args(socket).processor(new TSetIpAddressProcessor<>(handler)))
+            .serve();
     }
 }"#;
 

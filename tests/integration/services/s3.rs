@@ -21,7 +21,8 @@ from airflow.providers.amazon.aws.sensors.s3 import S3KeySensor
 def sensor(task_id, key, **more):
     S3KeySensor(task_id=task_id, bucket_key=key, poke_interval=0.2, **more)
 def copy(task_id, key, **more):
-    S3CopyObjectOperator(task_id=task_id, source_bucket_key=f's3://lake/{key}', dest_bucket_name='lake', dest_bucket_key=task_id, **more)";
+    S3CopyObjectOperator(task_id=task_id, source_bucket_key=f's3://lake/{key}', dest_bucket_name='lake',
+                         dest_bucket_key=task_id, **more)";
 
 const ODD_KEY: &str = "매출 1+1/a&b=c?#%20.csv";
 
@@ -106,7 +107,8 @@ async fn sensors_wait_for_keys() {
     let tasks = r#"
 sensor('odd', 's3://lake/ODD_KEY', check_fn=lambda files: files == [{'Size': 5, 'Key': 'ODD_KEY'}])
 sensor('odd_listed', '매출 1+?/*.csv', bucket_name='lake', wildcard_match=True, metadata_keys=['*'],
-       check_fn=lambda files: [(each['Key'], each['LastModified'].year > 2000) for each in files] == [('ODD_KEY', True)])
+       check_fn=lambda files: [(each['Key'], each['LastModified'].year > 2000) for each in files]
+       == [('ODD_KEY', True)])
 sensor('second_page', 's3://lake/m*/1[0-9]00', wildcard_match=True)
 sensor('all_pages', 's3://lake/many/*', wildcard_match=True, check_fn=lambda files, **context: len(files) == 1001)
 sensor('regex', r'many/1\d+', bucket_name='lake', use_regex=True)
