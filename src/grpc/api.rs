@@ -4,6 +4,7 @@ use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::{Request, Response, Status};
 
 use super::{
+    sizes::Bounded,
     gate::{Admits, Gate, open},
     messages::{any_of, moment, page, run_name, scope, seconds, states, text},
     proto::v1::{
@@ -14,7 +15,11 @@ use super::{
 };
 use crate::{
     auth::DagPart,
-    model::listing::{Page, cursor_at},
+    model::{
+        limits::InputLimits,
+        json_input::read_object,
+        listing::{Page, cursor_at},
+    },
     rules::{
         board::{Clear, ClearFilter},
         reach::Reach,
@@ -31,17 +36,11 @@ use crate::{
     },
 };
 
-/// What a message may have beside its largest field, whose own limit gives the better error.
-const ENVELOPE_BYTES: usize = 1 << 20;
-
 pub(super) struct Api(Service);
 
-pub(super) fn server(service: Service) -> Gate<DagwindServer<Api>> {
-    let taking = |bytes: usize| {
-        DagwindServer::new(Api(service.clone())).max_decoding_message_size(bytes.saturating_add(ENVELOPE_BYTES))
-    };
-    let limits = service.settings.limits;
-    let (ordinary, roomy) = (taking(limits.max_body_bytes), taking(limits.max_body_bytes.max(limits.max_bundle_bytes)));
+pub(super) fn server(service: Service) -> Gate<Bounded> {
+    let (api, limits) = (DagwindServer::new(Api(service.clone())), service.settings.limits);
+    let (ordinary, roomy) = (Bounded(api.clone(), InputLimits { max_bundle_bytes: 0, ..limits }), Bounded(api, limits));
     Gate { service, admits: Admits::Callers, ordinary, roomy }
 }
 
@@ -90,15 +89,13 @@ impl Dagwind for Api {
 
     async fn trigger_run(&self, request: Request<v1::TriggerRunRequest>) -> Reply<v1::Run> {
         let (caller, request) = open(request);
-        let conf = request.conf_json.as_deref().map(serde_json::from_str).transpose();
+        let conf = request.conf_json.map(|json| read_object("`conf_json`", &json, &self.0.settings.limits));
         let trigger = Trigger {
             dag_id: text(request.dag_id)?.into(),
             run_id: request.run_id.map(Into::into),
             logical_date: request.logical_date.map(moment).transpose()?.map(Into::into),
             interval: None,
-            conf: conf
-                .map_err(|error| Error::invalid(format!("`conf_json` is not a JSON object: {error}")))?
-                .unwrap_or_default(),
+            conf: conf.transpose().map_err(Error::invalid)?.unwrap_or_default(),
             note: request.note.map(text).transpose()?,
             idempotency_key: request.idempotency_key.map(text).transpose()?,
             wait: request.wait_seconds.map(seconds).transpose()?,

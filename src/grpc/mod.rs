@@ -4,6 +4,7 @@ mod api;
 mod gate;
 mod messages;
 pub mod remote;
+mod sizes;
 mod status;
 mod workers;
 

@@ -1,8 +1,14 @@
-//! Bounds on what users hand in. Each is a setting, and a refusal names it.
+//! Bounds on what users hand in. A refusal names the bound, and the setting that raises it.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Object;
 
 const MIB: usize = 1 << 20;
+const BYTES_PER_VALUE: usize = 8;
+/// serde_json reads 127 levels, and the messages to a worker wrap a value in some of their own.
+const MAX_NESTING: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::Args)]
 #[command(next_help_heading = "Input limits")]
@@ -48,6 +54,11 @@ impl InputLimits {
         max_map_length: 250_000,
         max_template_steps: 5_000_000,
     };
+
+    /// The most values in a body or document. A small one takes far more memory than it takes text.
+    pub fn max_values(&self) -> usize {
+        self.max_body_bytes / BYTES_PER_VALUE
+    }
 }
 
 impl Default for InputLimits {
@@ -59,4 +70,21 @@ impl Default for InputLimits {
 /// Refuses an `amount` past `limit`. `what` reads like "conf, in bytes,"; `setting` is the variable that raises it.
 pub fn within(what: &str, amount: usize, limit: usize, setting: &str) -> Result<(), String> {
     if amount <= limit { Ok(()) } else { Err(format!("{what} is {amount}, past the limit of {limit} ({setting})")) }
+}
+
+/// The object itself is the first level.
+pub fn check_nesting(what: &str, object: &Object) -> Result<(), String> {
+    if object.values().all(|value| fits(value, MAX_NESTING - 1)) { Ok(()) } else { Err(too_deep(what)) }
+}
+
+pub(super) fn too_deep(what: &str) -> String {
+    format!("{what} is nested past the fixed limit of {MAX_NESTING} levels")
+}
+
+fn fits(value: &Value, levels: usize) -> bool {
+    match value {
+        Value::Array(items) => levels > 0 && items.iter().all(|item| fits(item, levels - 1)),
+        Value::Object(fields) => levels > 0 && fields.values().all(|field| fits(field, levels - 1)),
+        _ => true,
+    }
 }

@@ -10,6 +10,7 @@ pub mod diagram;
 pub mod event;
 pub mod ids;
 pub mod job;
+pub mod json_input;
 pub mod limits;
 pub mod listing;
 pub mod mapping;

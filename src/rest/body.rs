@@ -15,7 +15,7 @@ use utoipa::IntoParams;
 use super::{Problem, query, service_of};
 use crate::{
     auth::Caller,
-    model::{Object, limits::within},
+    model::{Object, json_input, limits::within},
     service::{Error, Kind, Result},
 };
 
@@ -121,8 +121,9 @@ pub fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) 
 
 fn read_object(request: HttpRequest, payload: Payload) -> LocalBoxFuture<'static, actix_web::Result<Object>> {
     Box::pin(async move {
+        let limits = service_of(&request).settings.limits;
         let (limit, setting) = if request.extensions().contains::<Caller>() {
-            (service_of(&request).settings.limits.max_body_bytes, "DAGWIND_MAX_BODY_BYTES")
+            (limits.max_body_bytes, "DAGWIND_MAX_BODY_BYTES")
         } else {
             (MAX_ANONYMOUS_BODY_BYTES, "fixed, for requests without credentials")
         };
@@ -131,36 +132,9 @@ fn read_object(request: HttpRequest, payload: Payload) -> LocalBoxFuture<'static
         if !body.is_empty() && media_type != "application/json" && !media_type.ends_with("+json") {
             return Err(Problem::unsupported_media_type("application/json", &media_type).into());
         }
-        Ok(parse_object(&body)?)
+        let text = str::from_utf8(&body).map_err(|error| Error::invalid(format!("the body is not UTF-8: {error}")))?;
+        Ok(json_input::read_object("the body", text, &limits).map_err(Error::invalid)?)
     })
-}
-
-fn parse_object(body: &[u8]) -> Result<Object> {
-    let text = str::from_utf8(body).map_err(|error| Error::invalid(format!("the body is not UTF-8: {error}")))?;
-    let value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| Error::invalid(format!("the body is not JSON: {error}")))?;
-    match (place_of_nul(&value), value) {
-        (None, Value::Object(object)) => Ok(object),
-        (Some(place), Value::Object(_)) => {
-            let place = place.trim_start_matches('.');
-            Err(Error::invalid(format!("`{place}` in the body holds a NUL character, which text may not")))
-        }
-        _ => Err(Error::invalid("the body must be a JSON object")),
-    }
-}
-
-fn place_of_nul(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => text.contains('\0').then(String::new),
-        Value::Array(items) => {
-            items.iter().enumerate().find_map(|(index, item)| Some(format!("[{index}]{}", place_of_nul(item)?)))
-        }
-        Value::Object(fields) => fields.iter().find_map(|(key, field)| {
-            let below = if key.contains('\0') { String::new() } else { place_of_nul(field)? };
-            Some(format!(".{}{below}", key.escape_debug()))
-        }),
-        _ => None,
-    }
 }
 
 /// Reads `T` from `object`, and names the field at fault. `source` says where the object came from.

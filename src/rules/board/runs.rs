@@ -12,7 +12,7 @@ use crate::{
     model::{
         Object,
         ids::{BackfillId, InstanceKey, Name, RunKey, UNMAPPED, check_run_id},
-        limits::within,
+        limits::{check_nesting, within},
         params::check_conf,
         run::{Run, default_run_id},
         state::{Occasion, RunState, RunType, TaskState},
@@ -85,6 +85,7 @@ impl Board {
         }
         let size = serde_json::to_vec(&new.conf).map_or(usize::MAX, |json| json.len());
         within("the size of conf in bytes", size, self.policy.limits.max_conf_bytes, "DAGWIND_MAX_CONF_BYTES")
+            .and_then(|()| check_nesting("conf", &new.conf))
             .and_then(|()| check_conf(dag.plan.spec(), &new.conf))
             .map_err(Refusal::Invalid)
     }

@@ -86,6 +86,27 @@ async fn a_dag_is_deployed_run_followed_and_cleared() {
     assert_eq!((tries, &*token), (vec![2, 1], ""));
 }
 
+#[tokio::test]
+async fn a_message_past_a_limit_is_refused_by_the_name_of_its_setting() {
+    let server = Server::with(&[("DAGWIND_MAX_BODY_BYTES", "8000"), ("DAGWIND_MAX_BUNDLE_BYTES", "2000000")]).await;
+    server.deploy("job", "tasks: [{task_id: a, operator: EmptyOperator}]").await;
+    let mut grpc = connect(&server, &server).await;
+    for (value, cause) in [
+        (json!("a".repeat(1_100_000)).to_string(), "8000 bytes (DAGWIND_MAX_BODY_BYTES)"),
+        (json!(vec![1; 1000]).to_string(), "limit of 1000 (DAGWIND_MAX_BODY_BYTES)"),
+        ("[".repeat(100) + &"]".repeat(100), "limit of 100 levels"),
+    ] {
+        let request = TriggerRunRequest { conf_json: Some(format!(r#"{{"a": {value}}}"#)), ..trigger("job") };
+        let refusal = grpc.trigger_run(request).await.unwrap_err();
+        assert!(refusal.message().contains(cause), "{refusal}");
+    }
+    for (size, cause) in [(2_000_001, "is 2000001, past"), (3_100_000, "the message is past")] {
+        let request = DeployRequest { name: "b".into(), content: Some(Content::Bundle(vec![0; size])), dry_run: false };
+        let refusal = grpc.deploy(request).await.unwrap_err();
+        assert!(refusal.message().contains(cause) && refusal.message().contains("MAX_BUNDLE_BYTES"), "{refusal}");
+    }
+}
+
 /// Calls every RPC about one DAG, and gives each one's code and, but for streams, its reply.
 async fn call_all(grpc: &mut Grpc, dag: &str) -> BTreeMap<&'static str, (Code, String)> {
     let (dag_id, run_id) = (|| dag.to_owned(), || "run".to_owned());

@@ -11,6 +11,7 @@ async fn a_bad_body_is_refused_with_its_place_and_cause() {
     let post = async |media_type: &str, body: &[u8]| {
         server.send(server.request("POST", "/pools").header("Content-Type", media_type).body(body.to_vec())).await
     };
+    let nested = |levels| format!(r#"{{"name": {}{}}}"#, "[".repeat(levels), "]".repeat(levels));
     for (body, status, cause) in [
         (&br#"{"name": "a", "slots": "many"}"#[..], 400, "`slots` in the body"),
         (br#"{"name": "a"}"#, 400, "missing field `slots`"),
@@ -21,7 +22,14 @@ async fn a_bad_body_is_refused_with_its_place_and_cause() {
         (b"{\"name\": \"\xbe\xc8\", \"slots\": 1}", 400, "not UTF-8"),
         (b"{\n\"name\": }", 400, "line 2"),
         (b"[]", 400, "must be a JSON object"),
-        (&[b'['; 500], 400, "recursion limit"),
+        (&[b'['; 500], 400, "limit of 100 levels"),
+        (nested(99).as_bytes(), 400, "`name` in the body"),
+        (nested(100).as_bytes(), 400, "limit of 100 levels"),
+        (
+            json!({"name": vec![1; 124]}).to_string().as_bytes(),
+            400,
+            "126, past the limit of 125 (DAGWIND_MAX_BODY_BYTES)",
+        ),
         (&[b' '; 1001], 413, "limit of 1000 (DAGWIND_MAX_BODY_BYTES)"),
     ] {
         assert_refused(&post("application/json", body).await, status, cause);
