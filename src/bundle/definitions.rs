@@ -93,7 +93,7 @@ impl Reading {
         let ParsedFile { file, documents, error, warnings, reads } = parsed;
         let problems = error.map(|traceback| Problem {
             line: line_at_fault(&traceback, &file),
-            ..problem(&file, Code::ImportError, traceback.trim_end())
+            ..problem(&file, Code::ImportError, with_advice(traceback.trim_end()))
         });
         let problems = problems.into_iter().collect();
         let mut reading = Self { file, dags: Vec::new(), problems, warnings, reads };
@@ -160,6 +160,14 @@ fn steady(spec: &DagSpec, start_moves: bool) -> DagSpec {
         }
     }
     spec
+}
+
+/// Python's words for a file in another encoding do not say so.
+fn with_advice(traceback: &str) -> String {
+    let last = traceback.lines().next_back().unwrap_or_default();
+    let is_about_encoding = last.contains("cannot contain null bytes") || last.contains("(unicode error) 'utf-8'");
+    let advice = if is_about_encoding { "; the file is not UTF-8 text, so save it as UTF-8" } else { "" };
+    format!("{traceback}{advice}")
 }
 
 /// The last line of `file` that a traceback names.

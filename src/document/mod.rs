@@ -28,7 +28,7 @@ pub use problem::{Code, Problem};
 pub use python::from_python;
 pub use reference::reference;
 pub use schema::json_schema;
-pub use syntax::{decode, is_document, options as yaml_options};
+pub use syntax::{Misread, decode, is_document, read_yaml, with_line_feeds};
 pub use warnings::{Warning, catchup_warning, sensor_warnings, wiring_warnings};
 
 use crate::model::{dag::DagSpec, limits::InputLimits};

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{
     dag::Reader,
     problem::{Code, Place},
-    syntax::decode,
+    syntax::{decode, with_line_feeds},
 };
 use crate::{
     model::{
@@ -97,7 +97,7 @@ impl Reader<'_> {
         };
         let text = decode(&bytes).map_err(|cause| format!("`{name}`: {cause}"));
         let text = self.report.accept(place, Code::Encoding, text)?;
-        self.spend(text.len()).then(|| text.replace("\r\n", "\n"))
+        self.spend(text.len()).then(|| with_line_feeds(text))
     }
 }
 

@@ -81,7 +81,7 @@ impl Deploy {
         ensure!(self.name.is_none(), "--name is for a folder or a Python file; a document goes by its `dag_id`");
         let content = read_text(&self.path)?;
         // What is wrong with a document is for the server to say.
-        let written = serde_saphyr::from_str_with_options::<Value>(&content, document::yaml_options(&self.limits));
+        let written = document::read_yaml::<Value>(&content, &self.limits);
         let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
         let dag_id = as_id(written.unwrap_or_default()["dag_id"].as_str().unwrap_or(stem));
         let request = api.request(Method::PUT, &path!("/dags/{}?dry_run={}", dag_id, self.dry_run));

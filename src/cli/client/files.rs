@@ -7,20 +7,21 @@ use std::{
     io::{self, Read},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
+use regex::Regex;
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
 };
 use serde_json::Value;
-use serde_saphyr::{MessageFormatter, UserMessageFormatter};
 
 use super::output::{counted, note, print_exactly, shown};
 use crate::{
-    document,
+    document::{self, Misread, with_line_feeds},
     model::{
         Object,
         ids::check_name,
@@ -113,10 +114,6 @@ pub fn read_text(path: &Path) -> Result<String> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-pub fn with_line_feeds(text: &str) -> String {
-    text.replace("\r\n", "\n").replace('\r', "\n")
-}
-
 fn parse(text: &str, format: FileFormat, prefix: Option<&str>) -> Result<Vec<(String, Value)>> {
     ensure!(!text.trim().is_empty(), "it is empty");
     match format {
@@ -127,16 +124,16 @@ fn parse(text: &str, format: FileFormat, prefix: Option<&str>) -> Result<Vec<(St
         },
         FileFormat::Yaml => {
             let limits = InputLimits { max_body_bytes: LARGEST, ..InputLimits::DEFAULT };
-            let entries = serde_saphyr::from_str_with_options::<Entries>(text, document::yaml_options(&limits));
-            entries.map(|entries| entries.0).map_err(|error| {
-                let line = error.location().map(|place| format!("line {}: ", place.line())).unwrap_or_default();
-                anyhow!("{line}{}", UserMessageFormatter.format_message(&error))
+            let entries = document::read_yaml::<Entries>(text, &limits);
+            entries.map(|entries| entries.0).map_err(|Misread { line, message, .. }| {
+                anyhow!("{}{message}", line.map(|line| format!("line {line}: ")).unwrap_or_default())
             })
         }
         FileFormat::Env => {
             let text = with_line_feeds(text);
-            let lines =
-                text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+            // Files that were joined with `cat` each bring their byte order mark.
+            let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()).zip(1..);
+            let lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
             lines.map(|(line, number)| env_entry(line, prefix).with_context(|| format!("line {number}"))).collect()
         }
     }
@@ -146,11 +143,8 @@ fn env_entry(line: &str, prefix: Option<&str>) -> Result<(String, Value)> {
     let (name, value) = line.split_once('=').context("it is not NAME=VALUE")?;
     let (name, value) = (name.strip_prefix("export ").unwrap_or(name).trim(), value.trim());
     let value = match value.chars().next() {
-        Some(quote @ ('"' | '\'')) => {
-            let inside = value[1..].strip_suffix(quote).context("the value's closing quote does not end the line")?;
-            serde_json::from_str(value).unwrap_or_else(|_| inside.into())
-        }
-        _ if value.contains(" #") => {
+        Some(quote @ ('"' | '\'')) => unquote(value, quote)?,
+        _ if value.contains(" #") || value.contains("\t#") => {
             bail!("` #` may start a comment; put the value in quotes, and comments on lines of their own")
         }
         _ => value.into(),
@@ -158,12 +152,30 @@ fn env_entry(line: &str, prefix: Option<&str>) -> Result<(String, Value)> {
     Ok((prefix.and_then(|prefix| name.strip_prefix(prefix)).map_or_else(|| name.into(), str::to_lowercase), value))
 }
 
+/// Between double quotes, JSON's escapes apply. A comment may follow.
+fn unquote(value: &str, quote: char) -> Result<Value> {
+    static COMMENTED: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"^("(?:[^"\\]|\\.)*"|'[^']*')\s+#.*"#).expect("the pattern is valid"));
+    let value = COMMENTED.replace(value, "$1");
+    ensure!(!is_like_windows_path(&value), r"between double quotes `\` starts an escape; put a path in single quotes");
+    let inside = value[1..].strip_suffix(quote);
+    let inside = inside.context(r"the value's closing quote does not end the line; write a line break as `\n`")?;
+    Ok(serde_json::from_str(&value).unwrap_or_else(|_| inside.into()))
+}
+
+/// Such as `"C:\new"`, which may as well hold a line break.
+fn is_like_windows_path(quoted: &str) -> bool {
+    matches!(quoted.as_bytes(), [b'"', b'A'..=b'Z' | b'a'..=b'z', b':', b'\\', b'b' | b'f' | b'n' | b'r' | b't', ..])
+}
+
 fn env_line(name: &str, value: &str) -> Result<String> {
     let is_plain = |letter: char| !letter.is_whitespace() && !"=#".contains(letter);
     ensure!(name.chars().all(is_plain), "`{name}` cannot be a name in a .env file; export to JSON instead");
     let bare = format!("{name}={value}");
     let reads_back = !value.contains(char::is_control) && env_entry(&bare, None).is_ok_and(|(_, read)| read == value);
-    Ok(if reads_back { bare + "\n" } else { format!("{name}={}\n", Value::from(value)) })
+    let quoted = Value::from(value).to_string();
+    let quoted = if is_like_windows_path(&quoted) { quoted.replacen(':', r"\u003a", 1) } else { quoted };
+    Ok(if reads_back { bare + "\n" } else { format!("{name}={quoted}\n") })
 }
 
 /// Refuses what would not be stored as it was written. Down to `exact_depth`, a number may well be text that lacks

@@ -28,6 +28,8 @@ async fn variables_come_back_exactly_from_each_format() {
         "x\r\ny #z",
         "서울 😀",
         "C:\\new",
+        "Q:\nwhy",
+        "\"a\" #b",
         "\u{1b}",
     ];
     for (number, value) in values.iter().enumerate() {
@@ -49,8 +51,12 @@ async fn variables_come_back_exactly_from_each_format() {
 #[tokio::test]
 async fn files_are_read_as_people_save_them_and_lists_have_every_page() {
     let server = Server::start().await;
-    save(&server, ".env", "\u{feff}# note\r\rexport AIRFLOW_VAR_CITY = \"서울\"\r\nurl='a=b #c'\r\n");
-    save(&server, "more.YML", "\u{feff}zip: 01234\r\nanswer: no\r\nday: 2027-01-31\r\n");
+    save(
+        &server,
+        ".env",
+        "\u{feff}# note\r\rexport AIRFLOW_VAR_CITY = \"서울\" # was \"부산\"\r\n\u{feff}url='a=b #c'\r\n",
+    );
+    save(&server, "more.YML", "\u{feff}zip: 01234\r\nanswer: no\r\nday: 2027-01-31\r\n---\r\n");
     cli(&server, "variables import .env").ok();
     cli(&server, "variables import more.YML").ok();
     let expected = json!({"answer": "no", "city": "서울", "day": "2027-01-31", "url": "a=b #c", "zip": "01234"});
@@ -63,7 +69,7 @@ async fn files_are_read_as_people_save_them_and_lists_have_every_page() {
 #[tokio::test]
 async fn a_bad_file_changes_nothing_and_shows_no_value() {
     let server = Server::start().await;
-    let cases: [(&str, &str, &[u8], &str); 12] = [
+    let cases: [(&str, &str, &[u8], &str); 16] = [
         ("variables", "a.json", br#"{"good": "s3cret", "twice": 1, "twice": 2}"#, "`twice`: it is in the file twice"),
         ("variables", "b.json", b"{\"good\": \"s3cret\",\n}", "line 2"),
         ("variables", "c.json", br#"{"good": "s3cret", "api_token": "***"}"#, "mask"),
@@ -71,6 +77,10 @@ async fn a_bad_file_changes_nothing_and_shows_no_value() {
         ("variables", "e.yaml", b"good: s3cret\nversion: 1.10\n", "`version`"),
         ("variables", "f.env", b"good=1\ns3cret\n", "line 2"),
         ("variables", "g.env", b"\xff\xfeg\0=\0", "UTF-8"),
+        ("variables", "m.env", b"good=s3cret\t# note\n", "comment"),
+        ("variables", "n.env", br#"good="C:\new\s3cret""#, "single quotes"),
+        ("variables", "o.yaml", b"good: !s3cret\n", "needs quotes"),
+        ("variables", "p.yaml", b"good: s3cret\nhost:\xc2\xa0db\nport: 1\n", "no-break"),
         ("connections", "h.env", b"good=http://a\nbad=postgres://u:s3cret/x@h\n", "`bad`"),
         ("connections", "i.yaml", b"good: http://a\nbad: {conn_type: x, pasword: s3cret}\n", "`pasword`"),
         ("connections", "j.json", br#"{"good": "http://a", "a b": "http://u:s3cret@a"}"#, "`a b`"),

@@ -13,6 +13,7 @@ fn the_way_a_file_was_saved_changes_nothing() {
         ("Windows line ends", SAMPLE.replace('\n', "\r\n")),
         ("old Mac line ends", SAMPLE.replace('\n', "\r")),
         ("document markers", format!("---\n{SAMPLE}...\n")),
+        ("a marker for a second document", format!("{SAMPLE}---\n")),
         ("JSON on one line", plain.to_string()),
         ("JSON with tabs", format!("{plain:#}").replace("\n  ", "\n\t")),
     ] {
@@ -21,6 +22,9 @@ fn the_way_a_file_was_saved_changes_nothing() {
     }
     let escaped = r#"{"description":"\ud83d\ude00 \uc8fc\/","tasks":[{"task_id":"적재","operator":"EmptyOperator"}]}"#;
     assert_eq!(read(escaped).description.unwrap(), "😀 주/");
+    let unprintable = "a\u{7f}\u{85}\u{9f}\u{ffff}\\\u{7f}";
+    let raw = json!({"description": unprintable, "tasks": [{"task_id": "a", "operator": "EmptyOperator"}]});
+    assert_eq!(read(&raw.to_string()).description.unwrap(), unprintable);
 }
 
 #[test]
@@ -30,6 +34,14 @@ fn a_file_that_cannot_be_read_is_told_why() {
     assert!(problems(utf16)[0].message.ends_with("save it as UTF-8"));
     let tabs = &problems("tasks:\n\t- task_id: a\n")[0];
     assert!(tabs.line == Some(2) && tabs.message.contains("indent with plain spaces"), "{tabs}");
+    for (text, advice) in [
+        (format!("```yaml\n{SAMPLE}```\n"), "pasted text"),
+        ("// orders\n{\"tasks\":[]}".to_owned(), "not `//`"),
+        (with_task(r#"description: "C:\Users""#), "twice"),
+    ] {
+        let found = &problems(text)[0];
+        assert!(found.message.contains(advice), "{found}");
+    }
 }
 
 #[test]
@@ -67,7 +79,7 @@ fn dates_may_be_spelt_in_any_way_that_leaves_no_doubt() {
 fn template_files_are_read_from_the_bundle_and_nowhere_else() {
     let read_file = |path: &str| match path {
         "dags/beside.sh" => Some("\u{feff}echo {{ ds }}\r\n".into()),
-        "scripts/far.sh" => Some("echo far".into()),
+        "scripts/far.sh" => Some("echo\rfar".into()),
         "dags/broken.sh" => Some("true\necho {% if %}".into()),
         _ if path.contains("..") => Some("echo outside".into()),
         _ => None,
@@ -81,7 +93,7 @@ fn template_files_are_read_from_the_bundle_and_nowhere_else() {
             .map_err(|problems| problems[0].code)
     };
     assert_eq!(command("./beside.sh"), Ok(json!("echo {{ ds }}\n")));
-    assert_eq!(command("far.sh"), Ok(json!("echo far")));
+    assert_eq!(command("far.sh"), Ok(json!("echo\nfar")));
     assert_eq!(command("bash /opt/load.sh"), Ok(json!("bash /opt/load.sh ")));
     assert_eq!(command("../../secret.sh"), Err(Code::MissingFile));
     assert_eq!(command("broken.sh"), Err(Code::InvalidTemplate));

@@ -1,8 +1,9 @@
 //! The DAGs that Python files hand in.
 
 use dagwind::{
+    bundle::Reading,
     document::{Code, Problem, from_python},
-    model::{dag::DagSpec, limits::InputLimits, task::Runner},
+    model::{dag::DagSpec, job::ParsedFile, limits::InputLimits, task::Runner},
 };
 use serde_json::{Value, json, to_value};
 
@@ -68,4 +69,23 @@ fn faults_name_the_dag_and_the_task() {
 fn a_dag_that_is_only_triggered_may_leave_a_param_to_its_triggers() {
     let spec = load(json!({"dag_id": "d", "params": {"n": {"default": null, "schema": {"type": "integer"}}}})).unwrap();
     assert_eq!(spec.params["n"].default, Some(Value::Null));
+}
+
+#[test]
+fn a_dag_that_a_worker_could_not_be_sent_is_refused() {
+    let mut stored = to_value(read(SAMPLE)).unwrap();
+    stored["params"]["store"]["default"] = (0..100).fold(json!(1), |inner, _| json!([inner]));
+    let found = load(stored).unwrap_err();
+    assert!(found[0].code == Code::LimitExceeded && found[0].message.contains("100 levels"), "{found:?}");
+}
+
+#[test]
+fn a_file_in_another_encoding_is_told_so() {
+    for error in [
+        "SyntaxError: source code string cannot contain null bytes\n",
+        "SyntaxError: (unicode error) 'utf-8' codec can't decode byte 0xc1 in position 0: invalid start byte\n",
+    ] {
+        let parsed = ParsedFile { error: Some(error.into()), ..ParsedFile::default() };
+        assert!(Reading::of_python(parsed, &InputLimits::DEFAULT).problems[0].message.ends_with("save it as UTF-8"));
+    }
 }

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 
 use crate::{
     cli::client::{
-        files::{read_text, with_line_feeds},
+        files::read_text,
         output::{self, Format, note},
     },
+    document::with_line_feeds,
     model::Object,
 };
 
