@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     document::{Code, Problem},
-    model::limits::InputLimits,
+    model::limits::{InputLimits, within},
 };
 
 /// What problems with the archive as a whole are filed under.
@@ -81,6 +81,8 @@ fn damaged(error: io::Error) -> Problem {
 
 impl Tree {
     fn read(&mut self, archive: &[u8], limits: &InputLimits) -> Result<(), Problem> {
+        within("its size, in bytes,", archive.len(), limits.max_bundle_bytes, "DAGWIND_MAX_BUNDLE_BYTES")
+            .map_err(|message| problem(ARCHIVE, Code::LimitExceeded, message))?;
         // The limits are checked file by file. This bounds the rest: headers, and what follows the last file.
         let most = limits.max_bundle_bytes as u64 + (limits.max_bundle_files as u64 + 8) * OVERHEAD;
         let mut stream = MultiGzDecoder::new(archive).take(most);
@@ -112,7 +114,7 @@ impl Tree {
             let target = String::from_utf8_lossy(&target[..target.len().min(LONGEST_PATH)]).into_owned();
             let node = match kind {
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                    let mut content = Vec::new();
+                    let mut content = Vec::with_capacity(usize::try_from(entry.size()).unwrap_or_default());
                     entry.read_to_end(&mut content).map_err(damaged)?;
                     if content.len() as u64 != entry.size() {
                         return Err(damaged(io::ErrorKind::UnexpectedEof.into()));

@@ -3,20 +3,28 @@
 use std::collections::HashMap;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
 
 use super::{join, parent, problem};
-use crate::document::{Code, Problem};
+use crate::document::{Code, Problem, decode, with_line_feeds};
 
 pub(super) const IGNORE_FILE: &str = ".airflowignore";
+
+/// In all the ignore files of a bundle. A few letters can compile to megabytes, so each share of memory counts as one.
+const MOST_PATTERNS: usize = 5000;
+const SHARE_BYTES: usize = 16 << 10;
+const LETTERS_PER_SHARE: usize = 256;
 
 pub(super) fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || name == "__pycache__"
 }
 
-/// The rules of each folder that has an ignore file.
 #[derive(Default)]
-pub(super) struct Ignores(HashMap<String, Rules>);
+pub(super) struct Ignores {
+    /// Of each folder that has an ignore file.
+    rules: HashMap<String, Rules>,
+    shares_taken: usize,
+}
 
 struct Rules {
     /// Searched for anywhere in the path from the bundle's root, as in Airflow 2.
@@ -30,30 +38,49 @@ impl Ignores {
     pub fn add(&mut self, folder: &str, content: &[u8]) -> Result<(), Problem> {
         let fault =
             |line, code, message: String| Problem { line, ..problem(&join(folder, IGNORE_FILE), code, message) };
-        let text = crate::document::decode(content).map_err(|message| fault(None, Code::Encoding, message))?;
+        let text = with_line_feeds(decode(content).map_err(|message| fault(None, Code::Encoding, message))?);
         let only_globs = text.lines().any(|line| line.replace(' ', "").eq_ignore_ascii_case("#syntax:glob"));
         let (mut expressions, mut globs) = (Vec::new(), GitignoreBuilder::new("."));
         for (number, line) in (1..).zip(text.lines()) {
             let pattern = line.split('#').next().unwrap_or_default().trim();
+            if pattern.is_empty() {
+                continue;
+            }
             let is_glob = only_globs || pattern.starts_with('!') || pattern.contains("**");
-            match Regex::new(pattern) {
-                _ if pattern.is_empty() => {}
-                Ok(expression) if !is_glob => expressions.push(expression),
+            match self.compile(pattern).map_err(|message| fault(Some(number), Code::LimitExceeded, message))? {
+                Some(expression) if !is_glob => expressions.push(expression),
                 _ => drop(globs.add_line(None, pattern).map_err(|error| {
                     fault(Some(number), Code::Syntax, format!("this is no regular expression, and {error}"))
                 })?),
             }
         }
         let globs = globs.build().map_err(|error| fault(None, Code::Syntax, error.to_string()))?;
-        self.0.insert(folder.to_owned(), Rules { expressions, globs });
+        self.rules.insert(folder.to_owned(), Rules { expressions, globs });
         Ok(())
+    }
+
+    /// Nothing if it is no regular expression.
+    fn compile(&mut self, pattern: &str) -> Result<Option<Regex>, String> {
+        let mut shares = pattern.len().div_ceil(LETTERS_PER_SHARE);
+        loop {
+            self.shares_taken += shares;
+            if self.shares_taken > MOST_PATTERNS {
+                return Err(format!(
+                    "this is past the fixed limit of {MOST_PATTERNS} patterns, where an intricate one counts as many"
+                ));
+            }
+            match RegexBuilder::new(pattern).size_limit(shares * SHARE_BYTES).build() {
+                Err(regex::Error::CompiledTooBig(_)) => shares *= 4,
+                built => return Ok(built.ok()),
+            }
+        }
     }
 
     /// Whether this entry is left out, given that its folder is not.
     pub fn name(&self, path: &str, is_folder: bool) -> bool {
         let mut by_glob = None;
         for folder in folders_above(path) {
-            let Some(rules) = self.0.get(folder) else { continue };
+            let Some(rules) = self.rules.get(folder) else { continue };
             if rules.expressions.iter().any(|expression| expression.is_match(path)) {
                 return true;
             }

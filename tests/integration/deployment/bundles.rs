@@ -24,6 +24,8 @@ fn a_folder_and_its_archive_leave_out_the_same_files() {
         ("an expression matches anywhere", ("", "test"), &["test_a.py", "latest.py"][..]),
         ("or from the root", ("", "^old$ # gone"), &["old/b.py"]),
         ("as Windows saves it", ("", "\u{feff}old\r\n\r\n"), &["old/b.py", "team/old/c.py"]),
+        ("with old Mac line ends", ("", "^test\r^old\r"), &["test_a.py", "old/b.py"]),
+        ("with a class of many letters", ("", r"^\w+_\w+"), &["test_a.py"]),
         ("only below its own folder", ("team/", "old"), &["team/old/c.py"]),
         ("what can only be a glob", ("", "*.bak\n!keep.bak"), &["team/d.bak"]),
         ("all globs", ("", "# syntax: glob\ntest_*\n/old/"), &["test_a.py", "old/b.py"]),
@@ -93,13 +95,14 @@ fn a_folder_cannot_be_left_either() {
 #[test]
 fn limits_count_what_is_unpacked_and_what_links_copy() {
     let limits = InputLimits { max_bundle_bytes: 1000, max_bundle_files: 3, ..LIMITS };
-    let (large, padding) = ("x".repeat(600), "x".repeat(1 << 20));
+    let (large, padding) = ("x".repeat(600), "x".repeat(40_000));
     let mut padded = archive(&[("a", "")]);
     padded.extend(archive(&[("b", &padding)]));
     for (why, packed, setting) in [
         ("size", archive(&[("a", &large), ("b", &large)]), "DAGWIND_MAX_BUNDLE_BYTES"),
         ("copies", archive_of(&[(Regular, "a", &large), (Symlink, "b", "a")]), "DAGWIND_MAX_BUNDLE_BYTES"),
-        ("what follows the last file", padded, "DAGWIND_MAX_BUNDLE_BYTES"),
+        ("what follows the last file", padded, "past the limit of 1000 bytes (DAGWIND_MAX_BUNDLE_BYTES)"),
+        ("packed", vec![0; 1001], "DAGWIND_MAX_BUNDLE_BYTES"),
         ("count", archive(&[("a", ""), ("b", ""), ("c", ""), ("d", "")]), "DAGWIND_MAX_BUNDLE_FILES"),
     ] {
         let problems = Bundle::unpack(&packed, &limits).err().expect(why);
@@ -107,6 +110,16 @@ fn limits_count_what_is_unpacked_and_what_links_copy() {
     }
     let too_large = Bundle::of_folder(folder(&[("a", &large), ("b", &large)]).path(), &limits);
     assert_eq!(faults(too_large), [("b".to_owned(), Code::LimitExceeded)]);
+}
+
+#[test]
+fn ignore_files_cannot_take_any_amount_of_memory() {
+    let unpack =
+        |rules: &str| Bundle::unpack(&archive(&[("a/.airflowignore", rules), ("b/.airflowignore", rules)]), &LIMITS);
+    assert!(unpack(&"old\n".repeat(2500)).is_ok());
+    for rules in ["old\n".repeat(2501), "\\w{10}\n".repeat(200), "a".repeat(2 << 20)] {
+        assert_eq!(faults(unpack(&rules))[0].1, Code::LimitExceeded, "{rules:.20}");
+    }
 }
 
 #[test]
