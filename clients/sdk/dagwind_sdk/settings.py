@@ -13,6 +13,8 @@ catalog: dict[str, dict[str, Any]] = {}
 timezone = "UTC"
 #: Section, then key.
 config: dict[str, dict[str, str]] = {}
+#: The most tasks in a DAG. It is known while a file is parsed.
+max_tasks: int | None = None
 
 #: The bundle's folder, and the DAG file in it that is being run.
 root = ""

@@ -109,6 +109,12 @@ def test_mistakes_are_named(bundle, body, says):
     assert says in bundle.body(body).parse()["error"]
 
 
+def test_a_file_stops_at_the_first_task_past_the_limit(bundle):
+    assert "error" not in bundle.body("for n in range(3): EmptyOperator(task_id=f't{n}')").parse(max_tasks=3)
+    endless = bundle.body("for n in range(10**12): EmptyOperator(task_id=f't{n}')").parse(max_tasks=3)
+    assert "limit of 3 tasks (DAGWIND_MAX_TASKS)" in endless["error"]
+
+
 @pytest.mark.parametrize(
     ("imports", "major", "kind", "catchup"),
     [("", None, "intervals", True), ("from airflow.sdk import DAG", None, "never", False), ("", 3, "never", False)],

@@ -129,8 +129,8 @@ class Bundle:
     def file(self, path="dag.py", airflow_major=None):
         return {"root": str(self.root), "path": path, "airflow_major": airflow_major}
 
-    def parse(self, **which):
-        return self.server.do({"parse": self.file(**which)}, self.answer).result
+    def parse(self, max_tasks=50_000, **which):
+        return self.server.do({"parse": self.file(**which) | {"max_tasks": max_tasks}}, self.answer).result
 
     def setting(self, task_id, map_index=-1):
         run = {"key": 1, "dag_id": "d", "run_id": "r", "run_type": "manual", "state": "running", "conf": self.conf}

@@ -54,8 +54,8 @@ impl Python {
     }
 
     async fn parse_file(&self, job: &Arc<Job>, origin: &Origin, file: DagFile) -> Result<ParsedFile, Failure> {
-        let (mut conversation, mut output) =
-            Conversation::begin(self, job, None, origin, &Request::Parse(&file)).await?;
+        let request = Request::Parse { file: &file, max_tasks: job.welcome().limits.max_tasks };
+        let (mut conversation, mut output) = Conversation::begin(self, job, None, origin, &request).await?;
         let limit = time_limit(job.welcome());
         let mut tail = Vec::new();
         let read_output = async {

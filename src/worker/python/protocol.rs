@@ -51,7 +51,11 @@ pub enum Request<'a> {
         failure: Option<&'a Failure>,
         reason: Option<&'a str>,
     },
-    Parse(&'a DagFile),
+    Parse {
+        #[serde(flatten)]
+        file: &'a DagFile,
+        max_tasks: usize,
+    },
     TestConnection(&'a str),
 }
 

@@ -180,6 +180,8 @@ class DAG(LoggingMixin):
             raise AirflowException(f"{task} is in the DAG `{task.dag_id}`, so it cannot also be in `{self.dag_id}`")
         if self.uses_id(task.task_id):
             raise DuplicateTaskIdFound(f"the id `{task.task_id}` is used twice in the DAG `{self.dag_id}`")
+        if (most := settings.max_tasks) is not None and len(self.task_dict) >= most:
+            raise AirflowException(f"the DAG `{self.dag_id}` is past the limit of {most} tasks (DAGWIND_MAX_TASKS)")
         task._dag = self
         self.task_dict[task.task_id] = task
         task.task_group = task.task_group or self.task_group

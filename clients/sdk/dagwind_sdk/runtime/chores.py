@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import Any
 
-from .. import failures, log
+from .. import failures, log, settings
 from ..connections import Connection
 from ..context import Context
 from ..runs import TaskInstance
@@ -17,6 +17,7 @@ from .spec import describe_dag, warnings_about
 
 def parse(file: dict[str, Any]) -> dict[str, Any]:
     """As `model::job::ParsedFile` reads it. The worker adds the Variables and connections that it was asked for."""
+    settings.max_tasks = file["max_tasks"]
     watcher = Watcher()
     try:
         with watcher.watching():
