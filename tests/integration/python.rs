@@ -103,6 +103,39 @@ async fn a_process_that_dies_or_babbles_fails_its_own_task() {
 }
 
 #[tokio::test]
+async fn no_frame_harms_more_than_the_task_that_sent_it() {
+    let server = Server::start().await;
+    let body = r"
+        import json, random
+        from dagwind_sdk import channel
+        SOUND = [{'pid': 1}, {'status': 0}, {'rendered': {'a': ['b']}}, {'map_index': 'a'}, {'poked': {'Ok': True}},
+            {'done': {'ending': {'failed': {'message': 'a'}}}}, {'call': {'push': ['key', {'a': 1}]}},
+            {'call': {'context': None}}, {'call': {'mask': {'name': None, 'value': 'a'}}}, {'call': {'branch': ['a']}},
+            {'call': {'quote': {'text': {'from_task': 'a'}, 'syntax': 'shell'}}}, {'call': {'defer': 'a'}},
+            {'call': {'query': {'call': 'variable', 'key': 'a'}}}]
+        ODD = [None, True, -1, 2**64, 1e308, '', '\0', '\ud800', '서' * 9999, [], {}, {'\0': '\0'}]
+        def bend(value, dice):
+            if isinstance(value, dict) and dice.random() < 0.95:
+                return {key: bend(inner, dice) for key, inner in value.items()}
+            if isinstance(value, list) and dice.random() < 0.8:
+                return [bend(inner, dice) for inner in value]
+            return dice.choice(ODD) if dice.random() < 0.7 else value
+        @task
+        def babble(seed):
+            dice = random.Random(seed)
+            body = json.dumps([1, bend(SOUND[seed % len(SOUND)], dice)]).encode()
+            frame = bytearray(len(body).to_bytes(4, 'big') + body)
+            if dice.random() < 0.3:
+                at = dice.randrange(len(frame))
+                frame[at:at + dice.randrange(9)] = dice.randbytes(dice.randrange(9))
+            os.write(channel._descriptor, frame)
+            os._exit(0)
+        babble.expand(seed=list(range(104))) >> task(lambda: 'fine', task_id='after', trigger_rule='all_failed')()";
+    let run = start(&server, body, json!({})).await;
+    assert_eq!(returned(&server, &run, "after").await, "fine");
+}
+
+#[tokio::test]
 async fn a_file_that_hangs_crashes_or_exits_fails_alone() {
     let server = Server::with(&[("AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT", "5")]).await;
     server.write("hangs.py", &file("hangs", " Path('$SCRATCH/pid').write_text(str(os.getpid())); time.sleep(600)"));
