@@ -14,6 +14,7 @@ from typing import Any
 from . import failures
 
 encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
+_decode = json.JSONDecoder().raw_decode
 _turn = _thread.RLock()
 _descriptor = -1
 _sent = 0
@@ -37,7 +38,7 @@ def _read(count: int) -> bytes:
 
 
 def receive() -> Any:
-    return json.loads(_read(int.from_bytes(_read(4), "big")).decode())
+    return _decode(_read(int.from_bytes(_read(4), "big")).decode())[0]
 
 
 def send(kind: str, body: Any) -> int:

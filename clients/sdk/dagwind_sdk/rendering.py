@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _SYNTAX_BY_NAME = {"sql": "sql", "hql": "sql", "bash_command": "shell", "command": "shell"}
 _SYNTAX_BY_RENDERER = {"bash": "shell", **dict.fromkeys(("sql", "postgresql", "mysql", "tsql", "hql"), "sql")}
+_CONTAINERS = (list, tuple, dict, str)
 _LONGEST_SHOWN = 4096
 
 
@@ -73,7 +74,7 @@ class Renderer:
             if not hasattr(task, field):
                 raise AttributeError(f"`{field}` is among the template_fields of {task.task_type}, which lacks it")
             value = getattr(task, field)
-            if isinstance(value, list | tuple | dict | str | None) and not value:
+            if value is None or type(value) in _CONTAINERS and not value:
                 continue
             try:
                 setattr(task, field, self.render(value, _syntax_of(task, field, value)))

@@ -46,10 +46,13 @@ const USUAL_MODULES: &[&str] = &[
     "pendulum",
 ];
 
-/// Puts the SDK in place of the current folder on the path.
-const BOOTSTRAP: &str = "import sys
+/// Puts the SDK in place of the current folder on the path. Another process compiles it, since compiling scatters
+/// objects over many pages, each of which every fork would then copy.
+const BOOTSTRAP: &str = "import os, sys
 if sys.version_info < (3, 10): sys.exit('dagwind needs Python 3.10 or later, and this is ' + sys.version)
 sys.path[:] = [sys.argv.pop()] + [entry for entry in sys.path if entry]
+if not os.path.exists(f'{sys.path[0]}/dagwind_sdk/__pycache__/xcom.{sys.implementation.cache_tag}.pyc'):
+    os.spawnl(os.P_WAIT, sys.executable, sys.executable, '-ISm', 'compileall', '-qq', sys.path[0])
 from dagwind_sdk.runtime.server import main
 main()";
 

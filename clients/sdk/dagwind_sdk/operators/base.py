@@ -15,6 +15,7 @@ from ..graph.edges import Bracket, connect
 from ..graph.xcom_arg import XComArg
 from ..log import LoggingMixin
 from ..params import ParamsDict
+from ..rendering import Renderer, names_file
 from ..signatures import signature
 from ..states import TriggerRule, WeightRule
 from ..xcom import XCOM_RETURN_KEY
@@ -321,13 +322,9 @@ class BaseOperator(TaskSettings, Bracket, LoggingMixin):
         return environment(dag, bool(dag and dag.render_template_as_native_obj))
 
     def render_template(self, content: Any, context: Mapping[str, Any], jinja_env: Any = None) -> Any:
-        from ..rendering import Renderer
-
         return Renderer(self, context, jinja_env).render(content)
 
     def render_template_fields(self, context: Mapping[str, Any], jinja_env: Any = None) -> None:
-        from ..rendering import Renderer
-
         Renderer(self, context, jinja_env).render_fields()
 
     def _render_nested_template_fields(self, value: Any, context: Any, jinja_env: Any, seen_oids: set[int]) -> None:
@@ -339,8 +336,6 @@ class BaseOperator(TaskSettings, Bracket, LoggingMixin):
     def _do_render_template_fields(
         self, parent: Any, template_fields: Iterable[str], context: Any, jinja_env: Any, seen_oids: set[int]
     ) -> None:
-        from ..rendering import Renderer
-
         renderer = Renderer(self, context, jinja_env, seen_oids)
         for field in template_fields:
             if value := getattr(parent, field):
@@ -351,7 +346,6 @@ class BaseOperator(TaskSettings, Bracket, LoggingMixin):
 
     def resolve_template_files(self) -> None:
         from .. import template_files
-        from ..rendering import names_file
 
         for field, value in self.templated().items():
             if isinstance(value, str) and names_file(value, self) and (path := template_files.find(self.dag, value)):
