@@ -78,7 +78,7 @@ impl Activity {
 /// The operating system's watch on the folder that the path led to when it was set up.
 struct Watch {
     target: (PathBuf, u64),
-    _watcher: Option<RecommendedWatcher>,
+    _watchers: Option<[RecommendedWatcher; 2]>,
 }
 
 impl Watch {
@@ -87,14 +87,14 @@ impl Watch {
         let inode = folder.metadata().map_or(0, |facts| std::os::unix::fs::MetadataExt::ino(&facts));
         let target = (folder.canonicalize().unwrap_or_default(), inode);
         before.filter(|before| before.target == target).unwrap_or_else(|| {
-            let watcher = Self::start(folder, &target.0, activity.clone()).inspect_err(|error| {
+            let watchers = Self::start(folder, &target.0, activity.clone()).inspect_err(|error| {
                 tracing::warn!(%error, "the DAGs folder cannot be watched, so only a rescan finds its changes");
             });
-            Self { target, _watcher: watcher.ok() }
+            Self { target, _watchers: watchers.ok() }
         })
     }
 
-    fn start(folder: &Path, target: &Path, activity: Arc<Activity>) -> notify::Result<RecommendedWatcher> {
+    fn start(folder: &Path, target: &Path, activity: Arc<Activity>) -> notify::Result<[RecommendedWatcher; 2]> {
         // The folder itself, or a link on the way to it, may be swapped; that shows only in the folder above.
         let swappable = folder.ancestors().filter(|path| *path == folder || path.is_symlink());
         let resolved = |path: &Path| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
@@ -106,17 +106,23 @@ impl Watch {
             Ok(event) if event.paths.is_empty() || event.paths.iter().any(&concerns) => activity.note(&event),
             _ => {}
         };
-        let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
-        let mut watcher =
-            RecommendedWatcher::new(handler, Config::default().with_event_kinds(kinds).with_follow_symlinks(false))?;
+        let watcher = |kinds| {
+            RecommendedWatcher::new(
+                handler.clone(),
+                Config::default().with_event_kinds(kinds).with_follow_symlinks(false),
+            )
+        };
+        // Tasks often write their data beside the folder, which is of no interest.
+        let mut of_swaps = watcher(EventKindMask::CREATE | EventKindMask::REMOVE | EventKindMask::MODIFY_NAME)?;
+        let mut of_files = watcher(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE)?;
         for above in swappable.iter().filter_map(|path| path.parent()) {
             // Where this is not allowed, a swap is found by the next rescan.
-            let _ = watcher.watch(above, RecursiveMode::NonRecursive);
+            let _ = of_swaps.watch(above, RecursiveMode::NonRecursive);
         }
         if target.is_dir() {
-            watcher.watch(target, RecursiveMode::Recursive)?;
+            of_files.watch(target, RecursiveMode::Recursive)?;
         }
-        Ok(watcher)
+        Ok([of_swaps, of_files])
     }
 }
 
