@@ -10,7 +10,9 @@ use std::{
 use diesel::{Connection, PgConnection};
 
 use super::{
-    Shared, now,
+    Shared,
+    batching::Batching,
+    now,
     request::{Change, Look, Message, Session},
 };
 use crate::{
@@ -44,6 +46,7 @@ pub(super) struct Engine {
     checked_at: Instant,
     contended_until: Instant,
     sessions: HashMap<WorkerId, Session>,
+    batching: Batching,
 }
 
 impl Engine {
@@ -59,6 +62,7 @@ impl Engine {
             checked_at: Instant::now(),
             contended_until: Instant::now(),
             sessions: HashMap::new(),
+            batching: Batching::new(),
         }
     }
 
@@ -67,7 +71,9 @@ impl Engine {
         loop {
             let (mut changes, mut looks) = (Vec::new(), Vec::<Look>::new());
             let first = inbox.recv_timeout(if is_failing { PAUSE_AFTER_FAILURE } else { self.patience() }).ok();
-            for message in first.into_iter().chain(inbox.try_iter()).take(MOST_CHANGES) {
+            let companions = first.is_some().then(|| self.batching.companions(&self.board, inbox));
+            let arrivals = first.into_iter().chain(companions.into_iter().flatten()).chain(inbox.try_iter());
+            for message in arrivals.take(MOST_CHANGES) {
                 match message {
                     Message::Change(change) => changes.push(change),
                     Message::Look(look) => looks.push(look),
@@ -251,7 +257,10 @@ impl Engine {
             self.checked_at = Instant::now();
             self.shared.metrics.observe(&done, began.elapsed());
             let Changes { starts, touched, .. } = done;
-            starts.into_iter().for_each(|(worker, lease, job)| self.send(worker, Order::Start(lease, job)));
+            for (worker, lease, job) in starts {
+                self.send(worker, Order::Start(lease, job));
+                self.batching.note_start(lease);
+            }
             self.shared.signals.fire(touched.all_topics());
             self.shared.peers.ring();
         }

@@ -1,5 +1,6 @@
 //! The scheduler: one thread that owns this replica's board, and the handle through which all else reaches it.
 
+mod batching;
 mod engine;
 mod metrics;
 mod peers;
