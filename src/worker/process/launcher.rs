@@ -102,8 +102,9 @@ fn posix_spawn(program: &Program) -> io::Result<i32> {
     let pointers = |texts: &[CString]| -> Vec<*mut libc::c_char> {
         texts.iter().map(|text| text.as_ptr().cast_mut()).chain([std::ptr::null_mut()]).collect()
     };
-    let variable =
-        |(name, value): (&OsString, &OsString)| CString::new([name.as_bytes(), value.as_bytes()].join(&b'='));
+    let variable = |(name, value): (&OsString, &OsString)| {
+        CString::from_vec_with_nul([name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat()).map_err(io::Error::other)
+    };
     let words: Vec<CString> =
         [&program.path].into_iter().chain(program.arguments).map(|word| text(word)).collect::<Result<_, _>>()?;
     let variables: Vec<CString> = program.environment.iter().map(variable).collect::<Result<_, _>>()?;

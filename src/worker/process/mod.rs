@@ -1,13 +1,16 @@
 //! Child processes: starting them cheaply, and ending them with everything that they started.
 
 mod launcher;
+mod scratch;
 mod shells;
+mod spares;
 mod trees;
 
 use std::time::Duration;
 
 pub use launcher::{Child, Environment, Launcher, Program, watch_exit};
-pub use shells::{Shell, Shells, remove_scratch_folders};
+pub use scratch::remove_scratch_folders;
+pub use shells::{Shell, Shells};
 pub use trees::{Target, Tree, WorkerTag};
 
 /// [`Target::end`], on a thread that may block.
