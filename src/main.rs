@@ -4,5 +4,7 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // Otherwise a server that falls idle keeps what its last burst of work has freed.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     dagwind::cli::main()
 }

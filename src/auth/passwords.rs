@@ -6,23 +6,16 @@ use argon2::{
 };
 
 pub fn hash(password: &str) -> anyhow::Result<String> {
-    Ok(with_argon2(|argon2| argon2.hash_password(password.as_bytes()))?.to_string())
+    Ok(Argon2::default().hash_password(password.as_bytes())?.to_string())
 }
 
 /// Takes as long without a hash as with one, so that the time does not tell whether a user exists.
 pub fn verify(password: &str, stored: Option<&str>) -> bool {
     match stored.and_then(|stored| PasswordHash::new(stored).ok()) {
-        Some(stored) => with_argon2(|argon2| argon2.verify_password(password.as_bytes(), &stored)).is_ok(),
+        Some(stored) => Argon2::default().verify_password(password.as_bytes(), &stored).is_ok(),
         None => {
             drop(std::hint::black_box(hash(password)));
             false
         }
     }
-}
-
-/// Argon2 takes 19 MiB, which the allocator of an idle server would keep for good.
-fn with_argon2<T>(work: impl FnOnce(Argon2) -> T) -> T {
-    let result = work(Argon2::default());
-    mimalloc::collect(true);
-    result
 }
