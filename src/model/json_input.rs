@@ -16,10 +16,7 @@ use super::{
 /// `what` reads like "the body".
 pub fn read_object(what: &str, text: &str, limits: &InputLimits) -> Result<Object, String> {
     let text = text.trim_start_matches('\u{feff}');
-    let explain = |error: serde_json::Error| match error.to_string() {
-        cause if cause.starts_with("recursion limit") => too_deep(what),
-        cause => format!("{what} is not JSON: {cause}"),
-    };
+    let explain = |error| explain(what, &error);
     if text.len() > limits.max_values() {
         let Count(values) = serde_json::from_str(text).map_err(explain)?;
         within(&format!("the number of values in {what}"), values, limits.max_values(), "DAGWIND_MAX_BODY_BYTES")?;
@@ -31,6 +28,14 @@ pub fn read_object(what: &str, text: &str, limits: &InputLimits) -> Result<Objec
             Err(format!("`{}` in {what} holds a NUL character, which text may not", place.trim_start_matches('.')))
         }
         _ => Err(format!("{what} must be a JSON object")),
+    }
+}
+
+/// Why `what` cannot be read.
+pub fn explain(what: &str, error: &serde_json::Error) -> String {
+    match error.to_string() {
+        cause if cause.starts_with("recursion limit") => too_deep(what),
+        cause => format!("{what} is not JSON: {cause}"),
     }
 }
 

@@ -77,6 +77,11 @@ pub fn check_nesting(what: &str, object: &Object) -> Result<(), String> {
     if object.values().all(|value| fits(value, MAX_NESTING - 1)) { Ok(()) } else { Err(too_deep(what)) }
 }
 
+/// [`check_nesting`] for any value.
+pub fn check_depth(what: &str, value: &Value) -> Result<(), String> {
+    if fits(value, MAX_NESTING) { Ok(()) } else { Err(too_deep(what)) }
+}
+
 pub(super) fn too_deep(what: &str) -> String {
     format!("{what} is nested past the fixed limit of {MAX_NESTING} levels")
 }

@@ -13,7 +13,7 @@ use std::{
 use async_trait::async_trait;
 use chrono::{SecondsFormat, Utc};
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use tokio::sync::Notify;
 
 use self::{log::Log, outbox::Outbox};
@@ -25,7 +25,7 @@ use crate::{
         connection::Connection,
         ids::{LeaseId, MAX_NAME_LENGTH, VersionId},
         job::{self, Attempt, Chore, Failure, Memo, Outcome, Wait},
-        limits,
+        json_input, limits,
         masking::Masker,
         state::Hold,
         time::Span,
@@ -198,6 +198,18 @@ impl Job {
         self.change_log(|log, limit| log.append(output, &self.masker, limit));
     }
 
+    /// Reads an XCom that a process sent. Its size is checked first, since a value takes far more memory than its text.
+    pub fn read_xcom(&self, key: &str, json: &RawValue) -> Result<Value, Failure> {
+        self.check_xcom_size(key, json.get().len())?;
+        serde_json::from_str(json.get())
+            .map_err(|error| Failure::new(json_input::explain(&format!("the XCom `{key}`"), &error)))
+    }
+
+    fn check_xcom_size(&self, key: &str, size: usize) -> Result<(), Failure> {
+        let (what, limit) = (format!("the XCom `{key}`, in bytes,"), self.welcome().limits.max_xcom_bytes);
+        limits::within(&what, size, limit, "DAGWIND_MAX_XCOM_BYTES").map_err(Failure::new)
+    }
+
     /// The templated fields, after rendering.
     pub fn set_rendered(&self, fields: Object) {
         let mut fields = Value::Object(fields);
@@ -264,8 +276,8 @@ impl Host for Job {
             )));
         }
         let size = value.to_string().len();
-        let (what, limit) = (format!("the XCom `{key}`, in bytes,"), self.welcome().limits.max_xcom_bytes);
-        limits::within(&what, size, limit, "DAGWIND_MAX_XCOM_BYTES").map_err(Failure::new)?;
+        self.check_xcom_size(key, size)?;
+        limits::check_depth(&format!("the XCom `{key}`"), &value).map_err(Failure::new)?;
         self.state.lock().has_pushed = true;
         self.post(|news| drop(news.xcoms.insert(key.into(), (value, size))));
         Ok(())

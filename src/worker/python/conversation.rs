@@ -6,6 +6,7 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 use tokio::{io::unix::AsyncFd, net::unix::pipe, sync::SemaphorePermit};
+use tokio_util::codec::LengthDelimitedCodecError;
 
 use super::{
     Python,
@@ -65,6 +66,15 @@ pub fn as_failure(halt: Halt) -> Failure {
 
 fn garbled(cause: impl std::fmt::Display) -> Failure {
     Failure::new(format!("the task's Python process sent what the worker cannot read: {cause}"))
+}
+
+fn unreadable(error: io::Error) -> Failure {
+    if error.get_ref().is_some_and(|cause| cause.is::<LengthDelimitedCodecError>()) {
+        return Failure::new(
+            "the task's Python process sent a value far past the limit of an XCom (DAGWIND_MAX_XCOM_BYTES)",
+        );
+    }
+    garbled(error)
 }
 
 impl<'a> Conversation<'a> {
@@ -128,7 +138,7 @@ impl<'a> Conversation<'a> {
         };
         let received = tokio::select! {
             biased;
-            received = self.channel.receive() => received.map_err(garbled)?,
+            received = self.channel.receive() => received.map_err(unreadable)?,
             () = exited => None,
         };
         if let Some(message) = received {
@@ -171,7 +181,7 @@ impl<'a> Conversation<'a> {
         let job = self.job;
         Ok(match call {
             Call::Query(query) => self.query(query).await.map_err(raised)?,
-            Call::Push(key, value) => job.push_xcom(&key, value).map(|()| Value::Null)?,
+            Call::Push(key, value) => job.push_xcom(&key, job.read_xcom(&key, &value)?).map(|()| Value::Null)?,
             Call::Context(()) => self.task()?.context().to_json(),
             Call::Mask { name, value } => {
                 if name.as_deref().is_none_or(masking::is_sensitive) {

@@ -31,8 +31,8 @@ use super::{Job, process::Launcher};
 use crate::{
     model::{
         job::{ConnectionVerdict, Failure, Memo, Outcome, Reaction, Success},
-        run::Try,
-        state::TaskState,
+        limits,
+        run::RETURN_VALUE,
     },
     operators::{self, Done, Halt, Host, Task},
 };
@@ -63,6 +63,9 @@ impl Python {
         let mut outlet_extras = Vec::new();
         let ending = async {
             let (done, effects) = self.run_attempt(job, task).await?;
+            for (uri, extra) in &effects.outlet_extras {
+                limits::check_nesting(&format!("the `extra` for `{uri}`"), extra).map_err(Failure::new)?;
+            }
             outlet_extras = effects.outlet_extras;
             Ok(Done { skip: [done.skip, effects.skip].concat(), ..done })
         };
@@ -76,15 +79,7 @@ impl Python {
         // The process says so only if rendering changes them.
         job.set_rendered(task.spec().arguments.clone());
         let attempt = &task.attempt;
-        let instance = Try {
-            task_id: attempt.task_id.clone(),
-            map_index: attempt.map_index,
-            state: TaskState::Running,
-            try_number: attempt.try_number,
-            max_tries: attempt.max_tries,
-            started_at: Some(attempt.started_at),
-            ended_at: None,
-        };
+        let instance = attempt.running_try();
         let origin = self.origin_of(job, task).await?;
         let request = Request::Attempt {
             setting: Setting::of(task, &origin, Some(&instance))?,
@@ -98,7 +93,10 @@ impl Python {
             job.release(tree);
         }
         match end.ending {
-            Ending::Succeeded { value, effects } => Ok((Done { value, ..Done::default() }, effects)),
+            Ending::Succeeded { value, effects } => {
+                let value = value.map(|json| job.read_xcom(RETURN_VALUE, &json)).transpose()?;
+                Ok((Done { value, ..Done::default() }, effects))
+            }
             Ending::HandedOver { order, effects } => {
                 Ok((operators::run(task, &order.operator, &order.arguments, order.sensor).await?, effects))
             }

@@ -111,7 +111,7 @@ pub enum Message {
 pub enum Call {
     /// A [`JobCall`](crate::coordinator::JobCall).
     Query(Value),
-    Push(String, Value),
+    Push(String, Box<RawValue>),
     Context(()),
     Mask {
         name: Option<String>,
@@ -170,7 +170,7 @@ pub struct AttemptEnd {
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
     Succeeded {
-        value: Option<Value>,
+        value: Option<Box<RawValue>>,
         effects: Effects,
     },
     /// Nothing is left to do in Python, so the worker finishes the attempt alone.
