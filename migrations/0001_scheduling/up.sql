@@ -132,11 +132,11 @@ CREATE TABLE runs (
     UNIQUE (dag_id, logical_date)
 ) WITH (fillfactor = 90);
 CREATE INDEX ON runs (dag_id, state, key);
-CREATE INDEX ON runs (key) WHERE is_live;
+CREATE INDEX ON runs (dag_id, key) WHERE is_live;
 CREATE INDEX ON runs (backfill) WHERE backfill IS NOT NULL;
 CREATE UNIQUE INDEX ON runs (dag_id, idempotency_key) WHERE idempotency_key IS NOT NULL;
 
--- Only its key is indexed, so that a change of state is a heap-only update.
+-- No column that changes on the way to success is indexed, so that those updates are heap-only.
 CREATE TABLE task_instances (
     run bigint NOT NULL,
     task_id text COLLATE "C" NOT NULL,
@@ -161,11 +161,14 @@ CREATE TABLE task_instances (
     cause text,
     -- The scheduler's own notes, such as the lease and the timer, as JSON.
     course text,
+    -- The state again, if it is final and not `success`.
+    unusual_end text,
     rendered text,
     rendered_map_index text,
     note text,
     PRIMARY KEY (run, task_id, map_index)
 ) WITH (fillfactor = 70);
+CREATE INDEX ON task_instances (unusual_end, run) WHERE unusual_end IS NOT NULL;
 
 -- Tries that a retry or a clear has replaced.
 CREATE TABLE earlier_tries (
@@ -289,7 +292,7 @@ BEGIN
             queue = excluded.queue, priority = excluded.priority, version = excluded.version,
             queued_at = excluded.queued_at, started_at = excluded.started_at, ended_at = excluded.ended_at,
             updated_at = excluded.updated_at, hostname = excluded.hostname, unixname = excluded.unixname,
-            pid = excluded.pid, cause = excluded.cause, course = excluded.course,
+            pid = excluded.pid, cause = excluded.cause, course = excluded.course, unusual_end = excluded.unusual_end,
             rendered = coalesce(excluded.rendered, old.rendered),
             rendered_map_index = coalesce(excluded.rendered_map_index, old.rendered_map_index);
     END IF;

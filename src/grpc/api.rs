@@ -4,7 +4,6 @@ use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::{Request, Response, Status};
 
 use super::{
-    sizes::Bounded,
     gate::{Admits, Gate, open},
     messages::{any_of, moment, page, run_name, scope, seconds, states, text},
     proto::v1::{
@@ -12,12 +11,13 @@ use super::{
         dagwind_server::{Dagwind, DagwindServer},
         deploy_request::Content,
     },
+    sizes::Bounded,
 };
 use crate::{
     auth::DagPart,
     model::{
-        limits::InputLimits,
         json_input::read_object,
+        limits::InputLimits,
         listing::{Page, cursor_at},
     },
     rules::{

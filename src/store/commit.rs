@@ -19,7 +19,7 @@ use crate::{
     model::{
         Object,
         dataset::DatasetEvent,
-        ids::{InstanceKey, LeaseId},
+        ids::{InstanceKey, LeaseId, RunKey},
         time::Timestamp,
         touched::Touched,
     },
@@ -67,7 +67,11 @@ fn run_rows(board: &Board, changes: &Changes) -> StoreResult<Rows> {
         #[serde(flatten)]
         birth: Option<&'a crate::rules::board::Birth>,
     }
-    let records = changes.touched.runs.iter().filter_map(|&key| board.run_record(key));
+    // A run that has ended is written along with its tasks, so that none of them is newer than it.
+    let has_ended = |key: &RunKey| board.run_record(*key).is_some_and(|(_, is_live)| !is_live);
+    let mut keys = changes.touched.runs.clone();
+    keys.extend(changes.touched.instances.iter().map(|instance| instance.run).filter(has_ended));
+    let records = keys.into_iter().filter_map(|key| board.run_record(key));
     rows(records.map(|(record, is_live)| Row {
         run: RunRow::new(record, is_live, board.now()),
         birth: changes.births.get(&record.run.key),
@@ -138,7 +142,8 @@ fn other_rows(board: &Board, changes: &Changes) -> StoreResult<[Rows; 6]> {
     let dags = changes.touched.dags.iter().filter_map(|dag_id| {
         let dag = board.dag_record(dag_id)?;
         let (start, end) = dag.last_interval.map(|last| (last.start, last.end)).unzip();
-        Some(json!({"dag_id": dag_id, "is_paused": dag.is_paused, "last_interval_start": start, "last_interval_end": end}))
+        let is_paused = dag.is_paused;
+        Some(json!({"dag_id": dag_id, "is_paused": is_paused, "last_interval_start": start, "last_interval_end": end}))
     });
     let chores = changes.touched.chores.iter().filter_map(|&id| {
         let record = board.chore_record(id)?;

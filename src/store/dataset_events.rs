@@ -82,7 +82,8 @@ pub fn list(
         EventOrder::SourceMapIndex => sorted!(rows, page, events::source_map_index),
     };
     let whole = matching(filter).select(events::id);
-    let listed: Listed<(DatasetEventRow, i64)> = paging::fetch(conn, page, sorted!(rows, page, events::id), &whole)?;
+    let listed: Listed<(DatasetEventRow, i64)> =
+        paging::fetch_on(conn, page, after.is_some(), sorted!(rows, page, events::id), &whole)?;
     Ok(listed.map(|(row, dataset_id)| (row.into(), dataset_id)))
 }
 

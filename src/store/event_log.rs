@@ -137,6 +137,7 @@ pub fn list(
         EventOrder::Extra => sorted!(query, page, events::extra),
     };
     let whole = filtered(selection, filter).select(events::id);
-    let listed: Listed<Row> = paging::fetch(conn, &page, sorted!(query, page, events::id), &whole)?;
+    let listed: Listed<Row> =
+        paging::fetch_on(conn, &page, filter.cursor.is_some(), sorted!(query, page, events::id), &whole)?;
     Ok(listed.map(Recorded::from))
 }

@@ -1,7 +1,7 @@
 //! Finding task instances and their tries for callers.
 
 use diesel::{
-    dsl::{InnerJoin, IntoBoxed, count_star, sql},
+    dsl::{InnerJoin, IntoBoxed, count_star, not, sql},
     pg::Pg,
     prelude::*,
     sql_types::{BigInt, Bool, Double, Integer, Text},
@@ -9,7 +9,7 @@ use diesel::{
 
 use super::{
     Json, Label, StoreResult,
-    instances::InstanceRow,
+    instances::{InstanceRow, is_unusual_end},
     paging::{self, narrow, narrow_between, narrow_to_dags, within_dag},
     run_lists::sole_key,
     schema::{dags, earlier_tries, runs, task_instances},
@@ -87,6 +87,9 @@ pub enum InstanceOrder {
     Duration,
 }
 
+/// More than the clocks of two replicas differ by.
+const CLOCK_SKEW: chrono::TimeDelta = chrono::TimeDelta::hours(1);
+
 const SECONDS: &str = "date_part('epoch', task_instances.ended_at - task_instances.started_at)";
 
 fn matching(filter: &InstanceFilter) -> IntoBoxed<'_, InnerJoin<task_instances::table, runs::table>, Pg> {
@@ -104,7 +107,11 @@ fn matching(filter: &InstanceFilter) -> IntoBoxed<'_, InnerJoin<task_instances::
         Some(task_ids) => query = query.filter(task_instances::task_id.eq_any(task_ids.iter().map(|id| &**id))),
     }
     if let Some(states) = &filter.states {
-        query = query.filter(task_instances::state.eq_any(states.iter().map(|state| state.as_str())));
+        let names = states.iter().map(|state| state.as_str());
+        query = match states.iter().all(|&state| is_unusual_end(state)) {
+            true => query.filter(task_instances::unusual_end.eq_any(names)),
+            false => query.filter(task_instances::state.eq_any(names)),
+        };
         // Only live runs have instances in these states, and their small index spares reading history.
         if states.iter().all(|&state| !state.is_finished() && state != TaskState::None) {
             query = query.filter(runs::is_live);
@@ -118,6 +125,10 @@ fn matching(filter: &InstanceFilter) -> IntoBoxed<'_, InnerJoin<task_instances::
     narrow_between!(query, task_instances::ended_at, filter.ended_at);
     narrow_between!(query, task_instances::updated_at, filter.updated_at);
     narrow_between!(query, sql::<Double>(SECONDS), filter.seconds);
+    // Nothing happens to a task after its run was last written, so the index of runs spares reading older history.
+    let since = [filter.started_at.from, filter.ended_at.from, filter.updated_at.from].into_iter().flatten().max();
+    let since = since.and_then(|since| since.checked_sub_signed(CLOCK_SKEW));
+    narrow!(query, since, |since| runs::is_live.or(not(runs::is_live).and(runs::updated_at.ge(since))));
     query
 }
 
@@ -150,7 +161,7 @@ pub fn list(
     let rows = sorted!(rows, ties, task_instances::run);
     let rows = sorted!(rows, ties, task_instances::task_id);
     let rows = sorted!(rows, ties, task_instances::map_index);
-    paging::fetch(conn, page, rows, &ordered().select(task_instances::run))
+    paging::fetch_on(conn, page, after.is_some(), rows, &ordered().select(task_instances::run))
 }
 
 /// At most `limit` matching instances, by logical date.
@@ -213,6 +224,7 @@ pub fn tries(conn: &mut PgConnection, run: RunKey, only: Option<&InstanceKey>) -
         old::pid,
         old::cause,
         old::course,
+        old::unusual_end,
     );
     let mut earlier = old::table.filter(old::run.eq(run.0)).select(columns).into_boxed();
     narrow!(earlier, only, |key| old::task_id.eq(&*key.task_id).and(old::map_index.eq(key.map_index)));

@@ -48,6 +48,14 @@ pub struct InstanceRow {
     pub cause: Option<Label>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub course: Option<Json<Course>>,
+    /// The state again, where [`is_unusual_end`] holds for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unusual_end: Option<TaskState>,
+}
+
+/// Whether instances in this state are indexed, so that they are found in any amount of history.
+pub(super) fn is_unusual_end(state: TaskState) -> bool {
+    state.is_finished() && state != TaskState::Success
 }
 
 impl InstanceRow {
@@ -75,6 +83,7 @@ impl InstanceRow {
             pid: instance.pid,
             cause: instance.cause.clone().map(Label),
             course: (!is_default(&instance.course)).then(|| Json(instance.course.clone())),
+            unusual_end: Some(instance.state).filter(|&state| is_unusual_end(state)),
         }
     }
 

@@ -51,10 +51,24 @@ macro_rules! within_dag {
 
 pub(super) use {narrow, narrow_between, narrow_to_dags, within_dag};
 
-/// Reads a page of `rows`, which is sorted and may start at a cursor. `matching` is the whole list.
+/// Reads a page of `rows`, which is the list `matching` in its order.
 pub(super) fn fetch<'a, Rows, Row, Key>(
     conn: &mut PgConnection,
     page: &Page<Key>,
+    rows: Rows,
+    matching: &'a dyn QueryFragment<Pg>,
+) -> StoreResult<Listed<Row>>
+where
+    PageOf<'a, Rows>: LoadQuery<'a, PgConnection, (Row, i64)>,
+{
+    fetch_on(conn, page, false, rows, matching)
+}
+
+/// [`fetch`], where `rows` may start at a cursor.
+pub(super) fn fetch_on<'a, Rows, Row, Key>(
+    conn: &mut PgConnection,
+    page: &Page<Key>,
+    has_cursor: bool,
     rows: Rows,
     matching: &'a dyn QueryFragment<Pg>,
 ) -> StoreResult<Listed<Row>>
@@ -66,6 +80,7 @@ where
     let rows: Vec<(Row, i64)> = PageOf { rows, limit: page.limit, offset: page.offset, count }.load(conn)?;
     let counted = match rows.first() {
         Some((_, counted)) => *counted,
+        None if !has_cursor && page.offset == 0 && page.limit > 0 => 0,
         None => count.get_result(conn)?,
     };
     let total = if counted < most { counted } else { estimate(conn, matching)?.max(counted) };

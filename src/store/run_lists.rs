@@ -81,13 +81,17 @@ impl NotedRun {
 
 fn matching(filter: &RunFilter) -> runs::BoxedQuery<'_, Pg> {
     let mut query = runs::table.into_boxed();
-    narrow_to_dags!(query, runs::dag_id, filter.dags);
-    if let Some(states) = &filter.states {
-        query = query.filter(runs::state.eq_any(states.iter().map(|state| state.as_str())));
-        // The small index of live runs spares reading history.
-        if !states.iter().any(|state| state.is_finished()) {
-            query = query.filter(runs::is_live);
-        }
+    // The small index of live runs spares reading history.
+    let unfinished = filter.states.as_deref().filter(|states| !states.iter().any(|state| state.is_finished()));
+    narrow!(query, unfinished, |_| runs::is_live);
+    if let (Some(dag_id), Some([first, rest @ ..])) = (filter.dags.sole(), unfinished) {
+        // What clients poll. With no array among its parameters, Postgres stops planning it anew for each call.
+        let second = rest.iter().find(|&state| state != first).unwrap_or(first);
+        let is_wanted = runs::state.eq(first.as_str()).or(runs::state.eq(second.as_str()));
+        query = query.filter(runs::dag_id.eq(&**dag_id)).filter(is_wanted);
+    } else {
+        narrow_to_dags!(query, runs::dag_id, filter.dags);
+        narrow!(query, &filter.states, |states| runs::state.eq_any(states.iter().map(|state| state.as_str())));
     }
     narrow!(query, filter.backfill, |backfill| runs::backfill.eq(backfill.0));
     narrow_between!(query, runs::logical_date, filter.logical_date);
@@ -127,7 +131,8 @@ pub fn list(
         RunOrder::Conf => sorted!(rows, page, runs::conf),
     };
     let whole = ordered().select(runs::key);
-    let listed: Listed<NotedRow> = paging::fetch(conn, page, sorted!(rows, page, runs::key), &whole)?;
+    let listed: Listed<NotedRow> =
+        paging::fetch_on(conn, page, after.is_some(), sorted!(rows, page, runs::key), &whole)?;
     Ok(listed.map(NotedRun::from))
 }
 

@@ -89,7 +89,7 @@ pub fn list(
             rows.then_order_by((xcoms::run.desc(), xcoms::task_id.desc(), xcoms::map_index.desc(), xcoms::key.desc()))
         }
     };
-    paging::fetch(conn, page, rows, &ordered().select(xcoms::run))
+    paging::fetch_on(conn, page, after.is_some(), rows, &ordered().select(xcoms::run))
 }
 
 /// Some XCom that matches, with its value.
