@@ -81,7 +81,9 @@ CREATE TABLE backfills (
     max_active_runs integer NOT NULL CHECK (max_active_runs > 0),
     is_paused boolean NOT NULL DEFAULT false,
     created_at timestamptz NOT NULL DEFAULT now(),
-    cancelled_at timestamptz
+    cancelled_at timestamptz,
+    -- False until the last batch of its runs has been queued.
+    is_queued boolean NOT NULL DEFAULT false
 );
 
 CREATE TABLE workers (

@@ -53,7 +53,9 @@ impl Backfill {
         let zeros = RunState::VARIANTS.iter().map(|&state| (state, 0));
         let runs = zeros.chain(own().map(|tally| (tally.state, tally.runs))).collect();
         let last_end = own().filter_map(|tally| tally.last_ended_at).max().max(entry.cancelled_at);
-        let completed_at = own().all(|tally| tally.state.is_finished()).then(|| last_end.unwrap_or(entry.created_at));
+        let is_whole = entry.is_queued || entry.cancelled_at.is_some();
+        let completed_at =
+            (is_whole && own().all(|tally| tally.state.is_finished())).then(|| last_end.unwrap_or(entry.created_at));
         Self { entry, runs, completed_at }
     }
 }
@@ -90,9 +92,7 @@ impl Service {
                 Ok::<_, Error>(id)
             });
             let id = id.await?;
-            for batch in batches::of_runs(plan, |_| dag.plan.tasks.len()) {
-                service.queue_runs(id, &spec, batch).await?;
-            }
+            service.queue_all(id, &spec, &dag, plan).await?;
             service.load_backfill(id, DagScope::All).await
         })
         .await
@@ -105,10 +105,14 @@ impl Service {
             caller.require_dag(Action::Edit, DagPart::Runs, &spec.dag_id)?;
         }
         check_limit(spec.max_active_runs)?;
-        let (sample, spec) = (new_run(spec), spec.clone());
+        let sample = new_run(spec);
         self.scheduler.inspect(move |board| board.check_trigger(&sample)).await?.map_err(StepError::from)?;
+        self.plan_as_of(spec.clone(), now()).await
+    }
+
+    async fn plan_as_of(&self, spec: BackfillSpec, now: Timestamp) -> Result<(Dag, BackfillPlan)> {
         self.read(move |service, conn| {
-            let (dag, now) = (service.load_dag(conn, &spec.dag_id)?, now());
+            let dag = service.load_dag(conn, &spec.dag_id)?;
             let most = MOST_RUNS.min(MOST_INSTANCES / dag.plan.tasks.len().max(1));
             let due = dag.plan.timetable.between(spec.from, spec.to).take_while(|run| run.run_after <= now);
             let due: Vec<ScheduledRun> = due.take(most + 1).collect();
@@ -126,6 +130,30 @@ impl Service {
             Ok((dag, treat(conn, &spec, due)?))
         })
         .await
+    }
+
+    async fn queue_all(&self, id: BackfillId, spec: &Arc<BackfillSpec>, dag: &Dag, plan: BackfillPlan) -> Result<()> {
+        for batch in batches::of_runs(plan, |_| dag.plan.tasks.len()) {
+            self.queue_runs(id, spec, batch).await?;
+        }
+        Ok(self.db.run(move |conn| backfills::mark_queued(conn, id)).await?)
+    }
+
+    /// Queues the rest of the backfills that a crash cut short. Another replica may be doing the same.
+    pub(super) async fn resume_backfills(self) {
+        let entries = self.db.run(backfills::half_queued).await;
+        for entry in entries.inspect_err(|error| tracing::warn!(%error, "no backfill is resumed")).unwrap_or_default() {
+            let backfill = entry.id.0;
+            if let Err(error) = self.resume_backfill(entry).await {
+                tracing::warn!(%error, backfill, "a backfill still lacks some of its runs");
+            }
+        }
+    }
+
+    async fn resume_backfill(&self, entry: BackfillEntry) -> Result<()> {
+        let (id, asked_at, spec) = (entry.id, entry.created_at, BackfillSpec::from(entry));
+        let (dag, plan) = self.plan_as_of(spec.clone(), asked_at).await?;
+        self.queue_all(id, &Arc::new(spec), &dag, plan).await
     }
 
     async fn queue_runs(&self, id: BackfillId, spec: &Arc<BackfillSpec>, mut batch: BackfillPlan) -> Result<()> {
@@ -258,7 +286,11 @@ fn queue(board: &mut Board, id: BackfillId, spec: &BackfillSpec, batch: &Backfil
     let new = NewRun { backfill: Some(id), ..new_run(spec) };
     board.check_trigger(&new)?;
     for &(due, treatment) in batch {
-        let still_wanted = |key| board.run_with_plan(key).is_some_and(|(run, _)| spec.reprocess.includes(run.state));
+        let still_wanted = |key| {
+            board
+                .run_with_plan(key)
+                .is_some_and(|(run, _)| run.backfill != Some(id) && spec.reprocess.includes(run.state))
+        };
         match treatment {
             Treatment::Create => {
                 board.trigger(&NewRun {

@@ -93,6 +93,7 @@ impl Service {
         service.spawn(service.clone().feed_followers());
         service.spawn(service.clone().deliver_webhooks());
         service.spawn(service.clone().sweep_after_start());
+        service.spawn(service.clone().resume_backfills());
         service.spawn(service.clone().keep_retention());
         #[cfg(feature = "aws")]
         service.spawn(service.clone().archive_logs());

@@ -34,6 +34,20 @@ pub struct BackfillEntry {
     pub is_paused: bool,
     pub created_at: Timestamp,
     pub cancelled_at: Option<Timestamp>,
+    pub is_queued: bool,
+}
+
+impl From<BackfillEntry> for BackfillSpec {
+    fn from(entry: BackfillEntry) -> Self {
+        Self {
+            dag_id: entry.dag_id.into(),
+            from: entry.from_date,
+            to: entry.to_date,
+            reprocess: entry.reprocess,
+            conf: entry.conf.0.into(),
+            max_active_runs: Some(entry.max_active_runs),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -63,6 +77,17 @@ pub fn update(conn: &mut PgConnection, entry: &BackfillEntry) -> StoreResult<()>
     );
     diesel::update(backfills::table.find(entry.id.0)).set(changes).execute(conn)?;
     Ok(())
+}
+
+pub fn mark_queued(conn: &mut PgConnection, id: BackfillId) -> StoreResult<()> {
+    diesel::update(backfills::table.find(id.0)).set(backfills::is_queued.eq(true)).execute(conn)?;
+    Ok(())
+}
+
+/// Those that still lack some of their runs.
+pub fn half_queued(conn: &mut PgConnection) -> StoreResult<Vec<BackfillEntry>> {
+    let lacking = backfills::is_queued.eq(false).and(backfills::cancelled_at.is_null());
+    Ok(backfills::table.filter(lacking).select(BackfillEntry::as_select()).load(conn)?)
 }
 
 fn within(scope: &DagScope) -> backfills::BoxedQuery<'_, Pg> {

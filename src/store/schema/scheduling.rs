@@ -75,6 +75,7 @@ diesel::table! {
         is_paused -> Bool,
         created_at -> Timestamptz,
         cancelled_at -> Nullable<Timestamptz>,
+        is_queued -> Bool,
     }
 }
 

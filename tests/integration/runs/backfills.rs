@@ -1,6 +1,7 @@
+use diesel::connection::SimpleConnection;
 use serde_json::{Value, json};
 
-use super::{ENDLESS, column, endless_pid, import, keeper_of, past_run, set_paused};
+use super::{ENDLESS, column, connect, endless_pid, import, keeper_of, past_run, set_paused};
 use crate::support::{Client, Server, eventually, is_alive};
 
 /// Hourly, and with nothing of its own due.
@@ -18,6 +19,23 @@ async fn completed(client: &Client, path: &str) -> Value {
         Some(client.get(path).await.ok()).filter(|it| !it["completed_at"].is_null())
     })
     .await
+}
+
+#[tokio::test]
+async fn a_backfill_that_a_crash_cut_short_is_finished_and_nothing_is_done_twice() {
+    let mut server = Server::start().await;
+    let command = "'echo {{ logical_date.hour }} >> $SCRATCH/hours'";
+    let tasks = format!("tasks: [{{task_id: work, operator: BashOperator, bash_command: {command}}}]");
+    server.deploy("hourly", &format!("{HOURLY}{tasks}")).await;
+    let path = format!("/backfills/{}", server.post("/backfills", first_hours("hourly", "completed")).await.ok()["id"]);
+    completed(&server, &path).await;
+    let first_batch_only = "UPDATE backfills SET to_date = to_date + interval '2 hours', is_queued = false";
+    connect(&server).batch_execute(first_batch_only).unwrap();
+    assert_eq!(server.get(&path).await.ok()["completed_at"], Value::Null);
+
+    server.restart().await;
+    assert_eq!(completed(&server, &path).await["runs"]["success"], 6);
+    assert_eq!(std::fs::read_to_string(server.scratch().join("hours")).unwrap(), "0\n1\n2\n3\n4\n5\n");
 }
 
 #[tokio::test]
