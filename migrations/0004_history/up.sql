@@ -4,11 +4,15 @@
 CREATE INDEX ON runs (dag_id, key);
 -- The runs of all DAGs by date.
 CREATE INDEX ON runs (logical_date);
--- The runs whose tasks may have changed since some time.
-CREATE INDEX ON runs (updated_at) WHERE NOT is_live;
+CREATE INDEX ON runs (started_at);
+CREATE INDEX ON runs (ended_at);
+CREATE INDEX ON runs (updated_at);
 
 CREATE INDEX ON events (at);
 CREATE INDEX ON events (run_id) WHERE run_id IS NOT NULL;
+-- The usual events are soon found without it.
+CREATE INDEX ON events (event, id)
+WHERE event NOT IN ('running', 'success', 'dag_run.queued', 'dag_run.running', 'dag_run.success', 'api.post_dag_run');
 
 -- Runs that were deleted, and whose task instances, XComs and logs are still to be swept away.
 CREATE TABLE deleted_runs (run bigint PRIMARY KEY);

@@ -60,6 +60,7 @@ impl Db {
             .min_idle(Some(1))
             .test_on_check_out(false)
             .connection_timeout(Duration::from_secs(5))
+            .connection_customizer(Box::new(BriefStatements))
             .error_handler(Box::new(r2d2::NopErrorHandler));
         Self(builder.build_unchecked(ConnectionManager::new(url)))
     }
@@ -95,6 +96,17 @@ impl Db {
             }
             discard(&mut conn);
         }
+    }
+}
+
+/// A request's statements take less time than Postgres needs to compile them or to start parallel workers for them.
+#[derive(Debug)]
+struct BriefStatements;
+
+impl r2d2::CustomizeConnection<PgConnection, diesel::r2d2::Error> for BriefStatements {
+    fn on_acquire(&self, conn: &mut PgConnection) -> Result<(), diesel::r2d2::Error> {
+        let settings = "SET jit = off; SET max_parallel_workers_per_gather = 0";
+        conn.batch_execute(settings).map_err(diesel::r2d2::Error::QueryError)
     }
 }
 

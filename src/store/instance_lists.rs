@@ -1,7 +1,7 @@
 //! Finding task instances and their tries for callers.
 
 use diesel::{
-    dsl::{InnerJoin, IntoBoxed, count_star, not, sql},
+    dsl::{InnerJoin, IntoBoxed, count_star, sql},
     pg::Pg,
     prelude::*,
     sql_types::{BigInt, Bool, Double, Integer, Text},
@@ -125,11 +125,28 @@ fn matching(filter: &InstanceFilter) -> IntoBoxed<'_, InnerJoin<task_instances::
     narrow_between!(query, task_instances::ended_at, filter.ended_at);
     narrow_between!(query, task_instances::updated_at, filter.updated_at);
     narrow_between!(query, sql::<Double>(SECONDS), filter.seconds);
-    // Nothing happens to a task after its run was last written, so the index of runs spares reading older history.
-    let since = [filter.started_at.from, filter.ended_at.from, filter.updated_at.from].into_iter().flatten().max();
-    let since = since.and_then(|since| since.checked_sub_signed(CLOCK_SKEW));
-    narrow!(query, since, |since| runs::is_live.or(not(runs::is_live).and(runs::updated_at.ge(since))));
+    narrow!(query, runs_written_since(filter), |since| runs::is_live.or(runs::updated_at.ge(since)));
     query
+}
+
+/// Nothing happens to a task after its run was last written, so the runs' indexes spare reading older history.
+fn runs_written_since(filter: &InstanceFilter) -> Option<Timestamp> {
+    let since = [filter.started_at.from, filter.ended_at.from, filter.updated_at.from].into_iter().flatten().max();
+    since?.checked_sub_signed(CLOCK_SKEW)
+}
+
+/// Where a search for recent tasks can begin. The planner, which takes them to be spread evenly, would read from the
+/// start of history.
+fn first_recent_run(conn: &mut PgConnection, filter: &InstanceFilter) -> StoreResult<Option<i64>> {
+    let since = runs_written_since(filter);
+    if filter.dags.sole().is_some() || since.or(filter.logical_date.from).is_none() {
+        return Ok(None);
+    }
+    // The sum keeps the primary key from being walked here too.
+    let mut recent = runs::table.select(diesel::dsl::min(runs::key + 0)).into_boxed();
+    narrow!(recent, since, |since| runs::is_live.or(runs::updated_at.ge(since)));
+    narrow_between!(recent, runs::logical_date, filter.logical_date);
+    Ok(Some(recent.get_result::<Option<i64>>(conn)?.unwrap_or(i64::MAX)))
 }
 
 pub fn list(
@@ -139,9 +156,11 @@ pub fn list(
     after: Option<&InstanceKey>,
 ) -> StoreResult<Listed<InstanceEntry>> {
     let run = sole_key(conn, &filter.dags, filter.run_ids.as_deref().unwrap_or_default())?;
-    let ordered = || match run {
-        Some(run) => matching(filter).filter(runs::key.eq(run.0)),
-        None => within_dag!(matching(filter), page, filter.dags.sole().is_some()),
+    let first = first_recent_run(conn, filter)?;
+    let ordered = || match (run, first) {
+        (Some(run), _) => matching(filter).filter(runs::key.eq(run.0)),
+        (_, Some(first)) => matching(filter).filter(runs::key.ge(first).and(task_instances::run.ge(first))),
+        _ => within_dag!(matching(filter), page, filter.dags.sole().is_some()),
     };
     let mut rows = ordered().select(InstanceEntry::as_select());
     if let Some(key) = after {
@@ -161,7 +180,12 @@ pub fn list(
     let rows = sorted!(rows, ties, task_instances::run);
     let rows = sorted!(rows, ties, task_instances::task_id);
     let rows = sorted!(rows, ties, task_instances::map_index);
-    paging::fetch_on(conn, page, after.is_some(), rows, &ordered().select(task_instances::run))
+    let mut whole = ordered().select(task_instances::run);
+    // Without an order, the planner would hope to meet enough of them early in the table.
+    if first.is_some() {
+        whole = whole.order(task_instances::run);
+    }
+    paging::fetch_on(conn, page, after.is_some(), rows, &whole)
 }
 
 /// At most `limit` matching instances, by logical date.

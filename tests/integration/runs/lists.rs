@@ -1,6 +1,7 @@
+use diesel::connection::SimpleConnection;
 use serde_json::{Value, json};
 
-use super::{IDLE, column, import, keeper_of, past_run, trigger_at};
+use super::{IDLE, column, connect, import, keeper_of, past_run, trigger_at};
 use crate::support::{Client, Server};
 
 /// Every entry of a list, read page by page through its cursor.
@@ -48,6 +49,27 @@ async fn a_cursor_gives_what_one_long_page_does() {
     let longest_first = server.get("/dags/~/dagRuns/~/taskInstances?order_by=-duration").await.ok();
     let seconds: Vec<f64> = serde_json::from_value(column(&longest_first["task_instances"], "duration")).unwrap();
     assert!(seconds.is_sorted_by(|one, next| one >= next), "{seconds:?}");
+}
+
+#[tokio::test]
+async fn a_task_of_an_old_run_is_found_by_what_has_just_happened_to_it() {
+    let server = Server::start().await;
+    server.deploy("old", "{default_args: {operator: EmptyOperator}, tasks: [{task_id: a}, {task_id: b}]}").await;
+    import(&server, "old", [past_run(0, "success"), past_run(1, "success")]).await;
+    let long_ago = "UPDATE runs SET updated_at = '2020-01-02'; UPDATE task_instances SET updated_at = '2020-01-02'";
+    connect(&server).batch_execute(long_ago).unwrap();
+    let found = async |query: &str| {
+        column(&server.get(&format!("/dags/~/dagRuns/~/taskInstances?{query}")).await.ok()["task_instances"], "task_id")
+    };
+    let lately = "updated_at_gte=2021-01-01T00:00:00Z";
+    assert_eq!(found(lately).await, json!([]));
+    assert_eq!(found("updated_at_gte=2020-01-01T00:00:00Z").await, json!(["a", "b", "a", "b"]));
+
+    for (state, failed) in [("failed", json!(["b"])), ("success", json!([]))] {
+        let mark = json!({"dry_run": false, "new_state": state});
+        server.patch("/dags/old/dagRuns/past-0/taskInstances/b", mark).await.ok();
+        assert_eq!((found(lately).await, found("state=failed&state=skipped").await), (json!(["b"]), failed));
+    }
 }
 
 #[tokio::test]
