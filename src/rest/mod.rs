@@ -41,7 +41,7 @@ mod variables;
 mod webhooks;
 mod xcoms;
 
-use std::net::TcpListener;
+use std::{net::TcpListener, num::NonZero};
 
 use actix_web::{App, HttpRequest, HttpServer, middleware, web};
 pub use body::{Json, Patch, UpdateMask, present, read_body};
@@ -62,6 +62,9 @@ type Api = web::Data<Service>;
 
 /// How long requests that are under way get to finish once the server stops. Streams and waits end at once.
 const DRAIN_SECONDS: u64 = 10;
+
+/// Each has its own copy of the routes, and this many are enough to keep a database busy.
+const MOST_THREADS: usize = 8;
 
 fn routes(root: &mut Routes) {
     root.service(scope("/api/v1").configure(|api| {
@@ -118,6 +121,7 @@ pub async fn serve(service: Service, listener: TcpListener) -> anyhow::Result<()
             .wrap(TracingLogger::<gate::RequestSpan>::new())
     })
     .on_connect(|_, connection| drop(connection.insert(Peer::default())))
+    .workers(std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS))
     .tcp_nodelay(true)
     // Otherwise a wait or stream whose caller has left lives on until it next writes.
     .h1_allow_half_closed(false)

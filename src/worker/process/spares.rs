@@ -1,6 +1,7 @@
 //! A stock of things that are slow to make, kept up by threads of its own.
 //!
-//! It is filled when half of it is gone, or in a lull, so that making a spare seldom competes with using one.
+//! It is filled in a lull, so that making a spare seldom competes with using one. If half of it goes before a lull
+//! comes, it is filled at once, and grows.
 
 use std::{
     sync::Arc,
@@ -10,7 +11,8 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use tokio::{runtime::Handle, sync::mpsc};
 
-const STOCK: usize = 16;
+const LEAST_STOCK: usize = 4;
+const MOST_STOCK: usize = 16;
 const MAKERS: usize = 2;
 const LULL: Duration = Duration::from_millis(10);
 
@@ -25,6 +27,7 @@ struct Demand {
 }
 
 struct Tally {
+    stock: usize,
     /// How many are neither in stock nor being made.
     missing: usize,
     /// From when they are made.
@@ -35,7 +38,7 @@ struct Tally {
 impl<T: Send + 'static> Spares<T> {
     pub fn keep(make: impl Fn() -> T + Clone + Send + 'static) -> Self {
         let (made, ready) = mpsc::unbounded_channel();
-        let tally = Tally { missing: STOCK, due: Instant::now(), is_closed: false };
+        let tally = Tally { stock: LEAST_STOCK, missing: LEAST_STOCK, due: Instant::now(), is_closed: false };
         let demand = Arc::new(Demand { tally: Mutex::new(tally), changed: Condvar::new() });
         for _ in 0..MAKERS {
             let (demand, make, made, runtime) = (demand.clone(), make.clone(), made.clone(), Handle::current());
@@ -66,10 +69,13 @@ impl Demand {
         let (mut tally, now) = (self.tally.lock(), Instant::now());
         let is_filling = tally.missing > 0 && tally.due <= now;
         tally.missing += 1;
-        let is_urgent = is_filling || tally.missing > STOCK / 2;
-        tally.due = if is_urgent { now } else { now + LULL };
-        if is_urgent || tally.missing == 1 {
-            self.changed.notify_one();
+        let is_low = !is_filling && tally.missing > tally.stock / 2;
+        if is_low {
+            tally.missing += MOST_STOCK - std::mem::replace(&mut tally.stock, MOST_STOCK);
+        }
+        tally.due = if is_filling || is_low { now } else { now + LULL };
+        if is_low || tally.missing == 1 {
+            self.changed.notify_all();
         }
     }
 
