@@ -14,8 +14,8 @@ use super::request::Message;
 use crate::{model::ids::LeaseId, rules::board::Board};
 
 /// A task that has run for this long is not expected back soon.
-const YOUTH: Duration = Duration::from_millis(15);
-const LONGEST_WAIT: Duration = Duration::from_millis(4);
+const YOUTH: Duration = Duration::from_millis(25);
+const LONGEST_WAIT: Duration = Duration::from_millis(6);
 
 pub(super) struct Batching {
     cores: usize,
