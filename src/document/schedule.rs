@@ -160,6 +160,8 @@ impl Details {
         }
         Ok(match (self.every, self.at, self.dates) {
             (None, None, None) => Schedule::Never,
+            // Python's spelling of YAML's `null`.
+            (Some(WrittenTicks::Text(word)), None, None) if word == "None" => Schedule::Never,
             (Some(WrittenTicks::Text(preset)), None, None) if preset == "@once" => Schedule::Once,
             (Some(WrittenTicks::Text(preset)), None, None) if preset == "@continuous" => Schedule::Continuous,
             (Some(every), None, None) => Schedule::Intervals { ticks: every.ticks()? },

@@ -7,6 +7,11 @@ use super::{at, read, with_task};
 const NOW: &str = "2027-01-02T12:00:00Z";
 
 #[test]
+fn a_schedule_of_none_may_be_spelt_as_in_python() {
+    assert_eq!(read(&with_task("schedule: None")), read(&with_task("schedule: null")));
+}
+
+#[test]
 fn a_task_left_out_of_its_loop_is_pointed_at() {
     let spec = read(
         "
