@@ -1,6 +1,6 @@
 """Time dagwind at sizes where an orchestrator usually slows down. Each case gets a server and a Postgres of its own.
 
-python3 growth.py                      # every case, about 20 minutes
+python3 growth.py                      # every case, about 18 minutes
 python3 growth.py sensors fan_in       # some of them
 python3 growth.py --shrink 10 mapped   # at a tenth of the size
 """
@@ -9,32 +9,42 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import io
 import json
 import os
-import re
 import socket
 import statistics
 import subprocess
-import sys
-import tarfile
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/conformance/harness"))
-
-import bench
+import bench  # Also puts `servers` on the path.
 import servers
+from rig import (
+    BINARY,
+    GRPC_ADDRESS,
+    bash,
+    cli_seconds,
+    cpu_seconds,
+    grpc_seconds,
+    latency,
+    peak_mib,
+    psql,
+    run,
+    serve,
+    sql,
+    timed,
+    upload,
+    wal_bytes,
+)
 from servers import Server
 
 Figures = dict[str, float]
 CASES: dict[str, Callable[[int], Figures]] = {}
-BINARY = Path(os.environ.get("DAGWIND_BIN", "target/release/dagwind")).resolve()
 PYTHON_DAG = """
 from airflow import DAG
 from airflow.decorators import task
@@ -43,93 +53,11 @@ from airflow.operators.bash import BashOperator
 with DAG({name!r}, schedule=None, is_paused_upon_creation=False, max_active_tasks=64):
 {body}
 """
-GRPC_CLIENT = """
-import grpc, statistics, struct, sys, time
-trigger = grpc.insecure_channel(sys.argv[1]).unary_unary("/dagwind.v1.Dagwind/TriggerRun")
-def once():
-    began = time.perf_counter()
-    # dag_id = "single", wait_seconds = 60
-    run = trigger(b"\\x0a\\x06single\\x39" + struct.pack("<d", 60), metadata=[("authorization", sys.argv[2])])
-    assert b"success" in run
-    return time.perf_counter() - began
-print(statistics.median(once() for _ in range(100)) * 1000)
-"""
 
 
 def case(measure: Callable[[int], Figures]) -> Callable[[int], Figures]:
     CASES[measure.__name__] = measure
     return measure
-
-
-@contextlib.contextmanager
-def serve(**settings: str) -> Iterator[Server]:
-    """A server that has the one-task DAG `single`."""
-    with (
-        tempfile.TemporaryDirectory() as dags,
-        servers.start("dagwind", Path(dags), settings={"SLOTS": str(bench.SLOTS)} | settings) as server,
-    ):
-        server.ok("PUT", "/dags/single", {"tasks": [bash("only")]})
-        yield server
-
-
-def bash(task_id: str, command: str = ":", **more: Any) -> dict[str, Any]:
-    return {"task_id": task_id, "operator": "BashOperator", "bash_command": command, **more}
-
-
-def upload(server: Server, files: dict[str, str]) -> float:
-    """Seconds to deploy a bundle."""
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
-        for name, text in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(text.encode())
-            archive.addfile(entry, io.BytesIO(text.encode()))
-    headers = {"Authorization": server.authorization, "Content-Type": "application/gzip"}
-    request = urllib.request.Request(f"{server.url}/api/v1/bundles/all", packed.getvalue(), headers, method="PUT")
-    return timed(lambda: urllib.request.urlopen(request).read())
-
-
-def timed(work: Callable[[], Any]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
-
-
-def run(server: Server, dag_id: str) -> str:
-    """Run a DAG to success, and return the run's path."""
-    made = server.ok("POST", f"/dags/{dag_id}/dagRuns?wait=100", {})
-    path = f"/dags/{dag_id}/dagRuns/{made['dag_run_id']}"
-    while made["state"] != "success":
-        if made["state"] == "failed":
-            raise RuntimeError(f"{path} failed: {made}")
-        made = server.ok("GET", f"{path}/wait?timeout=100")
-    return path
-
-
-def latency(server: Server, dag_id: str = "single", times: int = 100) -> float:
-    """The median time from a trigger to its success, in ms."""
-    return statistics.median(timed(lambda: run(server, dag_id)) for _ in range(times)) * 1000
-
-
-def psql(server: Server) -> list[str]:
-    return ["psql", "-qAtX", "-v", "ON_ERROR_STOP=1", server.database_url]
-
-
-def sql(server: Server, statements: str) -> str:
-    return subprocess.run(psql(server), input=statements, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
-
-
-def peak_mib(server: Server) -> float:
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pids[0]}/status").read_text())[0]) / 1024
-
-
-def cpu_seconds(server: Server) -> float:
-    fields = Path(f"/proc/{server.pids[0]}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def wal_bytes(server: Server) -> float:
-    return float(sql(server, "SELECT pg_current_wal_lsn() - '0/0'"))
 
 
 def fan(width: int) -> dict[str, Any]:
@@ -152,7 +80,8 @@ def mapped(shrink: int) -> Figures:
         total = server.ok("GET", f"{path}/taskInstances/total/xcomEntries/return_value?stringify=false")["value"]
         if total != sum(range(count)):
             raise RuntimeError(f"the sum is {total}")
-        return {"tasks/s": count / seconds, "peak MiB": peak_mib(server)}
+        page = statistics.median(timed(lambda: server.ok("GET", f"{path}/taskInstances/each/listMapped")) for _ in range(20))
+        return {"tasks/s": count / seconds, "peak MiB": peak_mib(server), "a page of them, ms": page * 1000}
 
 
 @case
@@ -233,39 +162,6 @@ def backlog(shrink: int) -> Figures:
 
 
 @case
-def history(shrink: int) -> Figures:
-    """The slowest of 100 calls but one, in ms, with 10 million task instances stored."""
-    dags, runs = 100, 1000 // shrink
-    with serve() as server:
-        document = {"tasks": [{"task_id": f"t{n}", "operator": "EmptyOperator"} for n in range(100)]}
-        upload(server, {f"{n}.json": json.dumps(document | {"dag_id": f"dag{n}"}) for n in range(dags)})
-        sql(server, (Path(__file__).parent / "history.sql").read_text().replace(":runs", str(runs)))
-        one = "/dags/dag7/dagRuns/day50"
-        paths = {
-            "DAGs": "/dags",
-            "a DAG's runs": "/dags/dag7/dagRuns?order_by=-execution_date",
-            "all runs": "/dags/~/dagRuns",
-            "all failed runs": "/dags/~/dagRuns?state=failed",
-            "a run's tasks": f"{one}/taskInstances",
-            "a DAG's tasks": "/dags/dag7/dagRuns/~/taskInstances",
-            "all tasks": "/dags/~/dagRuns/~/taskInstances",
-            "all running tasks": "/dags/~/dagRuns/~/taskInstances?state=running",
-            "all failed tasks": "/dags/~/dagRuns/~/taskInstances?state=failed",
-            "a run's XComs": f"{one}/taskInstances/~/xcomEntries",
-            "events": "/eventLogs?order_by=-when",
-            "a DAG's events": "/eventLogs?dag_id=dag7",
-            "statistics": "/dagStats?dag_ids=dag7",
-        }
-        calls = {name: ("GET", path, None) for name, path in paths.items()}
-        calls["trigger"] = ("POST", "/dags/dag7/dagRuns", {})
-
-        def p99(call: tuple[str, str, Any]) -> float:
-            return sorted(timed(lambda: server.ok(*call)) for _ in range(100))[-2] * 1000
-
-        return {name: p99(call) for name, call in calls.items()}
-
-
-@case
 def snapshot(shrink: int) -> Figures:
     """Ten minutes of full load while another client holds a snapshot, so that nothing can be vacuumed."""
     with serve() as server, subprocess.Popen(psql(server), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
@@ -287,7 +183,17 @@ def log(shrink: int) -> Figures:
     """A task that writes 1 GB."""
     with serve() as server:
         server.ok("PUT", "/dags/loud", {"tasks": [bash("loud", f"yes {'x' * 99} | head -c {10**9 // shrink}")]})
-        return {"s": timed(lambda: run(server, "loud")), "peak MiB": peak_mib(server)}
+        began, path = time.perf_counter(), run(server, "loud")
+        figures = {"s": time.perf_counter() - began, "peak MiB": peak_mib(server)}
+        url, headers = f"{server.url}/api/v1{path}/taskInstances/loud/logs/1", {"Authorization": server.authorization}
+        request = urllib.request.Request(url, headers=headers | {"Accept": "text/plain"})
+        name = {"dag_id": "loud", "run_id": path.rpartition("/")[2], "task_id": "loud"}
+        return figures | {
+            "read through REST, s": timed(lambda: urllib.request.urlopen(request).read()),
+            "gRPC, s": grpc_seconds(server, "StreamLog", {"name": name}, 1)[0],
+            "CLI, s": cli_seconds(server, "tasks logs loud loud", 1)[0],
+            "peak MiB after": peak_mib(server),
+        }
 
 
 @case
@@ -310,7 +216,12 @@ def waits(shrink: int) -> Figures:
             while b"failed" not in (received := caller.recv(65536)):
                 if not received:
                     raise RuntimeError("a caller was never told")
-        return figures | {"all told after ms": (time.perf_counter() - began) * 1000}
+        figures["all told after ms"] = (time.perf_counter() - began) * 1000
+        server.ok("POST", "/dags/slow/dagRuns", {"dag_run_id": "again"})
+        wait = {"dag_id": "slow", "run_id": "again", "timeout_seconds": 3}
+        late = max(grpc_seconds(server, "WaitForRun", wait, 1000 // shrink, at_once=True)) - 3
+        server.ok("POST", "/dags/slow/dagRuns/again/cancel")
+        return figures | {"gRPC waits of 3 s, the last late by ms": late * 1000}
 
 
 @case
@@ -340,22 +251,14 @@ def files(shrink: int) -> Figures:
 @case
 def remote(shrink: int) -> Figures:
     """The benchmark's fan on the server's own worker, and on a separate one."""
-    figures, address = {}, f"127.0.0.1:{servers.free_port()}"
+    figures = {}
     for name, slots in {"local": bench.SLOTS, "remote": 0}.items():
-        with serve(SLOTS=str(slots), GRPC_LISTEN=address) as server, contextlib.ExitStack() as stack:
+        with serve(SLOTS=str(slots)) as server, contextlib.ExitStack() as stack:
             if not slots:
                 home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
                 token = server.ok("POST", "/tokens", {"name": "worker", "scopes": ["worker"]})["token"]
-                worker = [
-                    BINARY,
-                    "worker",
-                    "--home",
-                    home,
-                    "--slots",
-                    str(bench.SLOTS),
-                    "--grpc-url",
-                    f"http://{address}",
-                ]
+                worker = [BINARY, "worker", "--home", home, "--slots", str(bench.SLOTS)]
+                worker += ["--grpc-url", f"http://{GRPC_ADDRESS}"]
                 stack.enter_context(servers.process(worker, home / "log", env=os.environ | {"DAGWIND_TOKEN": token}))
             server.ok("PUT", "/dags/fan", fan(bench.SIZES["fan"]))
             figures[f"{name}, tasks/s"] = bench.SIZES["fan"] * 1000 / latency(server, "fan", max(3, 15 // shrink))
@@ -365,17 +268,13 @@ def remote(shrink: int) -> Figures:
 @case
 def interfaces(shrink: int) -> Figures:
     """One task, from trigger to success, in ms, through each door."""
-    address = f"127.0.0.1:{servers.free_port()}"
-    grpc = [servers.virtualenv("grpc", ["grpcio"]) / "python", "-c", GRPC_CLIENT, address]
-    with serve(GRPC_LISTEN=address) as server:
-        command = [BINARY, "dags", "trigger", "single", "--wait"]
-        env = os.environ | {"DAGWIND_URL": server.url, "DAGWIND_PASSWORD": servers.PASSWORD}
-        calls = [
-            timed(lambda: subprocess.run(command, env=env, check=True, capture_output=True))
-            for _ in range(100 // shrink)
-        ]
-        through_grpc = float(subprocess.check_output([*grpc, server.authorization]))
-        return {"REST": latency(server), "gRPC": through_grpc, "CLI": statistics.median(calls) * 1000}
+    with serve() as server:
+        through_grpc = grpc_seconds(server, "TriggerRun", {"dag_id": "single", "wait_seconds": 60}, 100 // shrink)
+        through_cli = cli_seconds(server, "dags trigger single --wait", 100 // shrink)
+        if server.ok("GET", "/dags/single/dagRuns?state=success")["total_entries"] != 2 * (100 // shrink):
+            raise RuntimeError("a call came back before its run had succeeded")
+        medians = {"gRPC": statistics.median(through_grpc) * 1000, "CLI": statistics.median(through_cli) * 1000}
+        return {"REST": latency(server)} | medians
 
 
 def main() -> None:
