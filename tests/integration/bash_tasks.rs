@@ -42,7 +42,8 @@ async fn a_command_behaves_as_under_bash_dash_c() {
     server.ended(&run).await;
     for (number, command) in commands.into_iter().enumerate() {
         let mut bash = std::process::Command::new("sh");
-        let direct = bash.args(["-c", "exec bash -c \"$0\" 2>&1", command]).current_dir(server.scratch());
+        let direct =
+            bash.args(["-c", "exec \"$(command -v bash)\" -c \"$0\" 2>&1", command]).current_dir(server.scratch());
         let direct = direct.output().unwrap();
         let (task_id, output) = (format!("t{number}"), String::from_utf8(direct.stdout).unwrap());
         let log = server.log(&run, &task_id, 1).await;
@@ -222,7 +223,7 @@ groups:
     tasks: [{task_id: load, bash_command: "echo {{ group.city }} {{ group.shift }}"}]
 "#;
     server.deploy("grouped", document).await;
-    let run = server.trigger("grouped", json!({"conf": {"city": "it's; x"}})).await;
+    let run = server.trigger("grouped", json!({"city": "it's; x"})).await;
     assert_eq!(server.ended(&run).await, "success");
     for (index, expected) in ["seoul 1", "seoul 2", "it's; x 1", "it's; x 2"].into_iter().enumerate() {
         let returned = format!("{run}/taskInstances/store.load/xcomEntries/return_value?map_index={index}");

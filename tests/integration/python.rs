@@ -85,6 +85,8 @@ async fn a_process_that_dies_or_babbles_fails_its_own_task() {
         task(lambda: say(b'\0\0\0\2{]'), task_id='garbage')()
         task(lambda: say(b'\xff\xff\xff\xff'), task_id='endless')()
         task(lambda: 'x' * 2000, task_id='large')()
+        task(lambda: eval('[' * 101 + ']' * 101), task_id='deep')()
+        task(lambda: eval('[' * 150 + ']' * 150), task_id='deeper')()
         task(lambda: 'fine', task_id='healthy')()";
     let run = start(&server, body, json!({})).await;
     for (task_id, cause) in [
@@ -94,6 +96,8 @@ async fn a_process_that_dies_or_babbles_fails_its_own_task() {
         ("garbage", "cannot read"),
         ("endless", "cannot read"),
         ("large", "DAGWIND_MAX_XCOM_BYTES"),
+        ("deep", "limit of 100 levels"),
+        ("deeper", "limit of 100 levels"),
     ] {
         server.reaches(&run, task_id, "failed").await;
         let log = server.log(&run, task_id, 1).await;

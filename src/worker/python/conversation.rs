@@ -70,9 +70,7 @@ fn garbled(cause: impl std::fmt::Display) -> Failure {
 
 fn unreadable(error: io::Error) -> Failure {
     if error.get_ref().is_some_and(|cause| cause.is::<LengthDelimitedCodecError>()) {
-        return Failure::new(
-            "the task's Python process sent a value far past the limit of an XCom (DAGWIND_MAX_XCOM_BYTES)",
-        );
+        return garbled("a value far past the limit of an XCom (DAGWIND_MAX_XCOM_BYTES)");
     }
     garbled(error)
 }

@@ -82,7 +82,7 @@ fn each_fault_of_the_dag_is_named() {
         ("access_control: {ops: [can_fly]}", Code::InvalidArgument, "`can_fly` is none of"),
         ("on_failure: {operator: FileSensor, filepath: x}", Code::InvalidArgument, "cannot be an action"),
         ("on_failure: [{operator: BashOperator}]", Code::MissingArgument, "`on_failure`: BashOperator needs"),
-        ("description: !Ref other", Code::Syntax, "Ref"),
+        ("description: !Ref other", Code::Syntax, "starts with `!` needs quotes"),
         ("groups: [{group_id: g}]", Code::MissingArgument, "at least one task"),
     ] {
         has_one(&with_task(top), code, words);
