@@ -30,5 +30,5 @@ document = {
 
 ok(put_dag.sync("hello_python", client=client, body=PutDagJsonBody.from_dict(document)))
 run = ok(post_dag_run.sync("hello_python", client=client, body=NewDagRun(), wait=60))
-print(ok(get_log.sync("hello_python", str(run.dag_run_id), "greet", 1, client=client)).content)
+print(ok(get_log.sync("hello_python", run.dag_run_id, "greet", 1, client=client)).content)
 sys.exit(run.state != "success")

@@ -17,7 +17,7 @@ const run = ok(
 );
 const log = ok(
   await client.GET("/api/v1/dags/{dag_id}/dagRuns/{dag_run_id}/taskInstances/{task_id}/logs/{task_try_number}", {
-    params: { path: { dag_id, dag_run_id: run.dag_run_id!, task_id: "greet", task_try_number: 1 } },
+    params: { path: { dag_id, dag_run_id: run.dag_run_id, task_id: "greet", task_try_number: 1 } },
     headers: { Accept: "text/plain" },
     parseAs: "text",
   }),

@@ -26,7 +26,7 @@ test("a document is deployed, run and read", async () => {
   const { data: log } = await client.GET(
     "/api/v1/dags/{dag_id}/dagRuns/{dag_run_id}/taskInstances/{task_id}/logs/{task_try_number}",
     {
-      params: { path: { dag_id, dag_run_id: run.dag_run_id!, task_id: "load", task_try_number: 1 } },
+      params: { path: { dag_id, dag_run_id: run.dag_run_id, task_id: "load", task_try_number: 1 } },
       headers: { Accept: "application/json" },
     },
   );
