@@ -80,7 +80,9 @@ def mapped(shrink: int) -> Figures:
         total = server.ok("GET", f"{path}/taskInstances/total/xcomEntries/return_value?stringify=false")["value"]
         if total != sum(range(count)):
             raise RuntimeError(f"the sum is {total}")
-        page = statistics.median(timed(lambda: server.ok("GET", f"{path}/taskInstances/each/listMapped")) for _ in range(20))
+        page = statistics.median(
+            timed(lambda: server.ok("GET", f"{path}/taskInstances/each/listMapped")) for _ in range(20)
+        )
         return {"tasks/s": count / seconds, "peak MiB": peak_mib(server), "a page of them, ms": page * 1000}
 
 
@@ -170,12 +172,21 @@ def snapshot(shrink: int) -> Figures:
         holder.stdin.flush()
         holder.stdout.readline()
         server.ok("PUT", "/dags/fan", fan(500))
-        rates, end = [], time.monotonic() + 600 / shrink
+        server.ok(
+            "PUT", "/dags/short", {"max_active_runs": 64, "tasks": [bash("first"), bash("last", upstream="first")]}
+        )
+        rounds: list[Figures] = []
+        end = time.monotonic() + 600 / shrink
         while time.monotonic() < end:
-            rates.append(500 / timed(lambda: run(server, "fan")))
-        tenth = max(1, len(rates) // 10)
-        first, last = statistics.median(rates[:tenth]), statistics.median(rates[-tenth:])
-        return {"first tenth, tasks/s": first, "last tenth, tasks/s": last, "one task after, ms": latency(server)}
+            wide, short = timed(lambda: run(server, "fan")), bench.run_dag(server, "short", 100)
+            poll = timed(lambda: server.ok("GET", "/dags/short/dagRuns?state=running"))
+            rounds.append({"fan, tasks/s": 500 / wide, "short runs/s": 100 / short, "poll, ms": poll * 1000})
+        tenth = max(1, len(rounds) // 10)
+        return {
+            f"{when} tenth: {label}": statistics.median(figures[label] for figures in part)
+            for when, part in {"first": rounds[:tenth], "last": rounds[-tenth:]}.items()
+            for label in rounds[0]
+        } | {"one task after, ms": latency(server)}
 
 
 @case

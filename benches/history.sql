@@ -9,7 +9,8 @@ INSERT INTO runs (
 )
 SELECT row_number() OVER (ORDER BY day, dag_id) - 1000000, dag_id, 'day' || day, 'scheduled',
     CASE WHEN day % 100 = 3 THEN 'failed' ELSE 'success' END, version, at, at, at, '{}', at, at, at, at, 0, false, false
-FROM dags, generate_series(1, :runs) AS day, LATERAL (SELECT timestamptz '2020-01-01' + day * interval '1 day') AS moment (at)
+FROM dags, generate_series(1, :runs) AS day,
+    LATERAL (SELECT timestamptz '2020-01-01' + day * interval '1 day') AS moment (at)
 WHERE dag_id LIKE 'dag%'
 ORDER BY 1;
 
@@ -18,7 +19,8 @@ INSERT INTO task_instances (
     version, queued_at, started_at, ended_at, updated_at, hostname, unusual_end
 )
 SELECT key, 't' || n, -1, CASE WHEN n = 0 THEN state ELSE 'success' END, 1, 0, 'EmptyOperator', 'default_pool', 1,
-    'default', 1, version, queued_at, started_at, ended_at, updated_at, 'host', CASE WHEN n = 0 THEN nullif(state, 'success') END
+    'default', 1, version, queued_at, started_at, ended_at, updated_at, 'host',
+    CASE WHEN n = 0 THEN nullif(state, 'success') END
 FROM runs CROSS JOIN LATERAL generate_series(0 * key, 99) AS n;
 
 INSERT INTO xcoms SELECT key, 't' || n, -1, 'return_value', '"done"', ended_at
