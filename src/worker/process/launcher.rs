@@ -1,12 +1,11 @@
-//! Starts children with `posix_spawn`, which does not copy this large process, and hands them nothing of the server's.
+//! Starts children, and hands them nothing of the server's.
 
 use std::{
     collections::BTreeMap,
-    ffi::{CString, OsStr, OsString},
+    ffi::{OsStr, OsString},
     io,
-    mem::MaybeUninit,
     os::{
-        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+        fd::{BorrowedFd, FromRawFd, OwnedFd},
         unix::{ffi::OsStrExt, process::ExitStatusExt},
     },
     path::Path,
@@ -14,10 +13,12 @@ use std::{
     sync::atomic::{AtomicU32, Ordering},
 };
 
-use nix::sys::signal::SigSet;
 use tokio::io::{Interest, unix::AsyncFd};
 
-use super::trees::{TAG_VARIABLE, Tree, WorkerTag};
+use super::{
+    spawn::spawn,
+    trees::{TAG_VARIABLE, Tree, WorkerTag},
+};
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
@@ -81,7 +82,7 @@ impl Launcher {
 
     /// Starts a program in a session of its own, where the supervisor will find it. It blocks until the `exec`.
     pub fn spawn(&self, program: Program) -> io::Result<Child> {
-        let pid = posix_spawn(&program)?;
+        let pid = spawn(&program)?;
         self.plant(pid);
         Ok(Child { pid, state: State::Running(watch_exit(pid)?) })
     }
@@ -95,51 +96,6 @@ pub fn watch_exit(pid: i32) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the descriptor is new, so the `OwnedFd` is its only owner and keeps it open.
     let exit = unsafe { AsyncFd::register_with_interest(OwnedFd::from_raw_fd(descriptor), Interest::READABLE) }?;
     Ok(exit)
-}
-
-fn posix_spawn(program: &Program) -> io::Result<i32> {
-    let text = |text: &OsStr| CString::new(text.as_bytes());
-    let pointers = |texts: &[CString]| -> Vec<*mut libc::c_char> {
-        texts.iter().map(|text| text.as_ptr().cast_mut()).chain([std::ptr::null_mut()]).collect()
-    };
-    let variable = |(name, value): (&OsString, &OsString)| {
-        CString::from_vec_with_nul([name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat()).map_err(io::Error::other)
-    };
-    let words: Vec<CString> =
-        [&program.path].into_iter().chain(program.arguments).map(|word| text(word)).collect::<Result<_, _>>()?;
-    let variables: Vec<CString> = program.environment.iter().map(variable).collect::<Result<_, _>>()?;
-    let folder = program.folder.map(|folder| text(folder.as_os_str())).transpose()?;
-    let (argv, envp) = (pointers(&words), pointers(&variables));
-    let flags = i32::from(libc::POSIX_SPAWN_SETSID) | libc::POSIX_SPAWN_SETSIGDEF | libc::POSIX_SPAWN_SETSIGMASK;
-    let check = |status| if status == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(status)) };
-
-    let (mut actions, mut attributes, mut pid) = (MaybeUninit::uninit(), MaybeUninit::uninit(), 0);
-    let (actions, attributes) = (actions.as_mut_ptr(), attributes.as_mut_ptr());
-    // SAFETY: both structures are initialised before use and destroyed once, and every string, list and descriptor
-    // that they point to outlives the call.
-    unsafe {
-        check(libc::posix_spawnattr_init(attributes))?;
-        check(libc::posix_spawn_file_actions_init(actions))?;
-        let mut spawn = || {
-            check(libc::posix_spawnattr_setflags(attributes, flags.try_into().map_err(io::Error::other)?))?;
-            check(libc::posix_spawnattr_setsigdefault(attributes, SigSet::all().as_ref()))?;
-            check(libc::posix_spawnattr_setsigmask(attributes, SigSet::empty().as_ref()))?;
-            let mut number = 0;
-            for descriptor in program.descriptors {
-                check(libc::posix_spawn_file_actions_adddup2(actions, descriptor.as_raw_fd(), number))?;
-                number += 1;
-            }
-            check(libc::posix_spawn_file_actions_addclosefrom_np(actions, number))?;
-            if let Some(folder) = &folder {
-                check(libc::posix_spawn_file_actions_addchdir_np(actions, folder.as_ptr()))?;
-            }
-            check(libc::posix_spawnp(&raw mut pid, argv[0], actions, attributes, argv.as_ptr(), envp.as_ptr()))
-        };
-        let spawned = spawn();
-        libc::posix_spawn_file_actions_destroy(actions);
-        libc::posix_spawnattr_destroy(attributes);
-        spawned.map(|()| pid)
-    }
 }
 
 /// Dropping it does not end the process; it is reaped whenever it ends.

@@ -4,6 +4,7 @@ mod launcher;
 mod scratch;
 mod shells;
 mod spares;
+mod spawn;
 mod trees;
 
 use std::time::Duration;
