@@ -256,7 +256,8 @@ CREATE INDEX ON dataset_deliveries (dag_id) WHERE run IS NULL;
 CREATE INDEX ON dataset_deliveries (run) WHERE run IS NOT NULL;
 
 -- Orders every writer of the tables above, until its transaction ends. In plain SQL it would be planned at each call.
-CREATE FUNCTION lock_steps() RETURNS void LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7233451688123001); END';
+CREATE FUNCTION lock_steps() RETURNS void LANGUAGE plpgsql
+AS 'BEGIN PERFORM pg_advisory_xact_lock(7233451688123001); END';
 
 -- Writes one step in one round trip, unless another was written first. Each `jsonb` is a list of rows, or null.
 CREATE FUNCTION commit_step(

@@ -1,4 +1,4 @@
-//! Pods and Spark applications on Kubernetes. Parts of a pod are written as in its manifest, and checked by the cluster.
+//! Pods and Spark applications on Kubernetes. Parts of a pod are written as in its manifest. The cluster checks them.
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;

@@ -122,7 +122,7 @@ fn of_instance(name: &str) -> Option<Member> {
         "start_date" => read!(instance => stored(instance.started_at)),
         "end_date" => read!(instance => stored(instance.ended_at)),
         "duration" => {
-            read!(instance => instance.ended_at.zip(instance.started_at).map(|(end, start)| (end - start).as_seconds_f64()))
+            read!(instance => instance.ended_at.zip(instance.started_at).map(|(to, from)| (to - from).as_seconds_f64()))
         }
         "log_url" => Member::Value(log_url),
         _ => return None,

@@ -63,7 +63,10 @@ pub fn quote(segments: &[Segment], syntax: Syntax, dialect: Dialect) -> Result<S
         Syntax::Shell => shell::quote(segments),
     };
     quoted.map_err(|Refusal(why)| {
-        format!("text from the run's conf, params or run id would not stay text: {why}. If it is meant as code, write `| safe`")
+        format!(
+            "text from the run's conf, params or run id would not stay text: {why}. \
+             If it is meant as code, write `| safe`"
+        )
     })
 }
 
