@@ -1,7 +1,7 @@
 //! A stock of things that are slow to make, kept up by threads of its own.
 //!
-//! It is filled in a lull, so that making a spare seldom competes with using one. If half of it goes before a lull
-//! comes, it is filled at once, and grows.
+//! Work comes in bursts, so the stock is filled in the lulls. During a burst only a reserve is kept up, and the first
+//! burst to reach the reserve makes the stock grow.
 
 use std::{
     sync::Arc,
@@ -11,10 +11,11 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use tokio::{runtime::Handle, sync::mpsc};
 
-const LEAST_STOCK: usize = 4;
-const MOST_STOCK: usize = 16;
+const LEAST_STOCK: usize = 12;
+const MOST_STOCK: usize = 32;
+const RESERVE: usize = 5;
 const MAKERS: usize = 2;
-const LULL: Duration = Duration::from_millis(10);
+const LULL: Duration = Duration::from_millis(8);
 
 pub struct Spares<T> {
     ready: tokio::sync::Mutex<mpsc::UnboundedReceiver<T>>,
@@ -30,15 +31,14 @@ struct Tally {
     stock: usize,
     /// How many are neither in stock nor being made.
     missing: usize,
-    /// From when they are made.
-    due: Instant,
+    lull_at: Instant,
     is_closed: bool,
 }
 
 impl<T: Send + 'static> Spares<T> {
     pub fn keep(make: impl Fn() -> T + Clone + Send + 'static) -> Self {
         let (made, ready) = mpsc::unbounded_channel();
-        let tally = Tally { stock: LEAST_STOCK, missing: LEAST_STOCK, due: Instant::now(), is_closed: false };
+        let tally = Tally { stock: LEAST_STOCK, missing: LEAST_STOCK, lull_at: Instant::now(), is_closed: false };
         let demand = Arc::new(Demand { tally: Mutex::new(tally), changed: Condvar::new() });
         for _ in 0..MAKERS {
             let (demand, make, made, runtime) = (demand.clone(), make.clone(), made.clone(), Handle::current());
@@ -64,17 +64,21 @@ impl<T> Drop for Spares<T> {
     }
 }
 
+impl Tally {
+    fn is_low(&self) -> bool {
+        self.missing > self.stock - RESERVE
+    }
+}
+
 impl Demand {
     fn raise(&self) {
-        let (mut tally, now) = (self.tally.lock(), Instant::now());
-        let is_filling = tally.missing > 0 && tally.due <= now;
+        let mut tally = self.tally.lock();
         tally.missing += 1;
-        let is_low = !is_filling && tally.missing > tally.stock / 2;
-        if is_low {
+        tally.lull_at = Instant::now() + LULL;
+        if tally.is_low() {
             tally.missing += MOST_STOCK - std::mem::replace(&mut tally.stock, MOST_STOCK);
-        }
-        tally.due = if is_filling || is_low { now } else { now + LULL };
-        if is_low || tally.missing == 1 {
+            self.changed.notify_one();
+        } else if tally.missing == 1 {
             self.changed.notify_all();
         }
     }
@@ -83,13 +87,14 @@ impl Demand {
     fn next(&self) -> bool {
         let mut tally = self.tally.lock();
         while !tally.is_closed {
-            match (tally.missing, tally.due) {
-                (0, _) => self.changed.wait(&mut tally),
-                (_, due) if due > Instant::now() => _ = self.changed.wait_until(&mut tally, due),
-                _ => {
-                    tally.missing -= 1;
-                    return true;
-                }
+            let lull_at = tally.lull_at;
+            if tally.missing == 0 {
+                self.changed.wait(&mut tally);
+            } else if tally.is_low() || lull_at <= Instant::now() {
+                tally.missing -= 1;
+                return true;
+            } else {
+                self.changed.wait_until(&mut tally, lull_at);
             }
         }
         false
