@@ -1,4 +1,4 @@
-//! JSON objects that callers send, read within the limits.
+//! JSON that callers and tasks send, read within the limits.
 
 use std::fmt;
 
@@ -16,12 +16,7 @@ use super::{
 /// `what` reads like "the body".
 pub fn read_object(what: &str, text: &str, limits: &InputLimits) -> Result<Object, String> {
     let text = text.trim_start_matches('\u{feff}');
-    let explain = |error| explain(what, &error);
-    if text.len() > limits.max_values() {
-        let Count(values) = serde_json::from_str(text).map_err(explain)?;
-        within(&format!("the number of values in {what}"), values, limits.max_values(), "DAGWIND_MAX_BODY_BYTES")?;
-    }
-    let value = serde_json::from_str(text).map_err(explain)?;
+    let value = read_value(what, text, limits.max_values(), "DAGWIND_MAX_BODY_BYTES")?;
     match (place_of_nul(&value), value) {
         (None, Value::Object(object)) => check_nesting(what, &object).map(|()| object),
         (Some(place), Value::Object(_)) => {
@@ -31,12 +26,17 @@ pub fn read_object(what: &str, text: &str, limits: &InputLimits) -> Result<Objec
     }
 }
 
-/// Why `what` cannot be read.
-pub fn explain(what: &str, error: &serde_json::Error) -> String {
-    match error.to_string() {
+/// Counts the values before it holds any. `setting` is the variable that raises `most_values`.
+pub fn read_value(what: &str, text: &str, most_values: usize, setting: &str) -> Result<Value, String> {
+    let explain = |error: serde_json::Error| match error.to_string() {
         cause if cause.starts_with("recursion limit") => too_deep(what),
         cause => format!("{what} is not JSON: {cause}"),
+    };
+    if text.len() > most_values {
+        let Count(values) = serde_json::from_str(text).map_err(explain)?;
+        within(&format!("the number of values in {what}"), values, most_values, setting)?;
     }
+    serde_json::from_str(text).map_err(explain)
 }
 
 fn place_of_nul(value: &Value) -> Option<String> {

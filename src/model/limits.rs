@@ -59,6 +59,10 @@ impl InputLimits {
     pub fn max_values(&self) -> usize {
         self.max_body_bytes / BYTES_PER_VALUE
     }
+
+    pub fn max_xcom_values(&self) -> usize {
+        self.max_xcom_bytes / BYTES_PER_VALUE
+    }
 }
 
 impl Default for InputLimits {

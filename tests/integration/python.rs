@@ -85,6 +85,7 @@ async fn a_process_that_dies_or_babbles_fails_its_own_task() {
         task(lambda: say(b'\0\0\0\2{]'), task_id='garbage')()
         task(lambda: say(b'\xff\xff\xff\xff'), task_id='endless')()
         task(lambda: 'x' * 2000, task_id='large')()
+        task(lambda: [0] * 300, task_id='many')()
         task(lambda: eval('[' * 101 + ']' * 101), task_id='deep')()
         task(lambda: eval('[' * 150 + ']' * 150), task_id='deeper')()
         task(lambda: 'fine', task_id='healthy')()";
@@ -96,6 +97,7 @@ async fn a_process_that_dies_or_babbles_fails_its_own_task() {
         ("garbage", "cannot read"),
         ("endless", "cannot read"),
         ("large", "DAGWIND_MAX_XCOM_BYTES"),
+        ("many", "is 301, past the limit of 125 (DAGWIND_MAX_XCOM_BYTES)"),
         ("deep", "limit of 100 levels"),
         ("deeper", "limit of 100 levels"),
     ] {

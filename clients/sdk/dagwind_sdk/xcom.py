@@ -52,8 +52,9 @@ def _encode_rare(value: Any) -> Any:
 
 
 def encode(value: Any) -> Any:
-    if value is None:
-        return None
+    # Long lists are mostly of these.
+    if value is None or type(value) is int and abs(value) < 2**63 or type(value) is str and value.isascii():
+        return value
     if isinstance(value, str | int | float):
         return _encode_scalar(value)
     if isinstance(value, list):

@@ -201,8 +201,8 @@ impl Job {
     /// Reads an XCom that a process sent. Its size is checked first, since a value takes far more memory than its text.
     pub fn read_xcom(&self, key: &str, json: &RawValue) -> Result<Value, Failure> {
         self.check_xcom_size(key, json.get().len())?;
-        serde_json::from_str(json.get())
-            .map_err(|error| Failure::new(json_input::explain(&format!("the XCom `{key}`"), &error)))
+        let (what, most) = (format!("the XCom `{key}`"), self.welcome().limits.max_xcom_values());
+        json_input::read_value(&what, json.get(), most, "DAGWIND_MAX_XCOM_BYTES").map_err(Failure::new)
     }
 
     fn check_xcom_size(&self, key: &str, size: usize) -> Result<(), Failure> {
