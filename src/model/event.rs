@@ -95,6 +95,10 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn all_of(dags: DagScope) -> Self {
+        Self { dags, audit: true, run_id: None, names: Vec::new() }
+    }
+
     pub fn includes(&self, event: &Event) -> bool {
         event.dag_id.as_ref().map_or(self.dags == DagScope::All, |dag_id| self.dags.contains(dag_id))
             && (self.audit || event.dag_id.is_some() && !event.event.starts_with(AUDIT_PREFIX))

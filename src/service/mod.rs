@@ -12,6 +12,7 @@ pub mod deployment;
 mod diagrams;
 mod error;
 pub mod events;
+mod feed;
 pub mod imports;
 mod installation;
 pub mod instances;
@@ -64,7 +65,7 @@ pub struct Parts {
     scheduler: Scheduler,
     keyring: Keyring,
     access: access::Access,
-    feed: events::Feed,
+    feed: feed::Feed,
 }
 
 impl Deref for Service {
@@ -86,7 +87,7 @@ impl Service {
         let (stopping, access, feed) = (
             CancellationToken::new(),
             access::Access::new(directory, scheduler.subscribe(Topic::Access)),
-            events::Feed::default(),
+            feed::Feed::default(),
         );
         let service = Self(Arc::new(Parts { settings, stopping, db, scheduler, keyring, access, feed }));
         service.spawn(service.clone().follow_accounts());

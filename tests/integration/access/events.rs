@@ -45,6 +45,25 @@ async fn a_stream_that_breaks_goes_on_elsewhere_with_no_gap_or_repeat() {
 }
 
 #[tokio::test]
+async fn a_stream_of_one_dag_misses_nothing_among_the_events_of_others() {
+    let server = Server::start().await;
+    for dag_id in ["quiet", "busy"] {
+        server.deploy(dag_id, "tasks: [{task_id: only, operator: EmptyOperator}]").await;
+    }
+    let mut stream = Events::open(&server, "dag_id=quiet", Some(0)).await;
+    let mut seen = Vec::new();
+    for _ in 0..3 {
+        for dag_id in ["busy", "busy", "quiet", "busy"] {
+            server.ended(&server.trigger(dag_id, json!({})).await).await;
+        }
+        seen.extend(stream.through(|event| event["event"] == "dag_run.success").await);
+    }
+    let logged = server.get("/eventLogs?dag_id=quiet").await.ok()["event_logs"].take();
+    let logged: Vec<_> = logged.as_array().unwrap().iter().filter_map(|entry| entry["event_log_id"].as_i64()).collect();
+    assert_eq!(ids(&seen), logged);
+}
+
+#[tokio::test]
 async fn a_viewer_gets_progress_but_not_the_audit_log_and_is_told_when_the_server_stops() {
     let mut server = Server::start().await;
     let viewer = user_in_role(&server, "vera", "Viewer").await;
