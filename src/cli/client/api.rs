@@ -171,19 +171,19 @@ impl Api {
         self.json(self.request(Method::DELETE, path).timeout(REPLY_TIMEOUT)).map(drop)
     }
 
-    /// Hands over each line of a text as it arrives.
+    /// Hands over a text as it arrives, some whole lines at a time.
     pub fn lines(&self, path: &str, take: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
         let mut response = self.respond(self.request(Method::GET, path).header(header::ACCEPT, "text/plain"))?;
-        let mut line = Vec::new();
+        let mut unread = Vec::new();
         while let Some(chunk) = self.runtime.block_on(response.chunk()).map_err(|error| self.no_reply(&error))? {
-            for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
-                line.extend_from_slice(piece);
-                if line.pop_if(|last| *last == b'\n').is_some() {
-                    take(&String::from_utf8_lossy(&std::mem::take(&mut line)))?;
-                }
+            let (ends, rest) = chunk.split_at(chunk.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1));
+            if !ends.is_empty() {
+                unread.extend_from_slice(ends);
+                take(&String::from_utf8_lossy(&std::mem::take(&mut unread)))?;
             }
+            unread.extend_from_slice(rest);
         }
-        if line.is_empty() { Ok(()) } else { take(&String::from_utf8_lossy(&line)) }
+        if unread.is_empty() { Ok(()) } else { take(&String::from_utf8_lossy(&unread)) }
     }
 
     /// One that may take any time.

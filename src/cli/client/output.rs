@@ -127,6 +127,9 @@ pub fn shown(value: &Value) -> String {
 
 /// Spells out the control characters that could steer a terminal, in a way that JSON reads back.
 pub fn clean(text: &str) -> String {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\n' | b'\t')) {
+        return text.into();
+    }
     let mut cleaned = String::with_capacity(text.len());
     for letter in text.chars() {
         if letter.is_control() && letter != '\n' && letter != '\t' {

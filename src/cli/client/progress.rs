@@ -164,8 +164,8 @@ fn show_failures(api: &Api, run: &Value) -> Result<()> {
             continue;
         }
         let mut last = VecDeque::new();
-        let read = api.lines(&log_path(&path, &instance, &instance["try_number"]), &mut |line| {
-            last.push_back(line.to_owned());
+        let read = api.lines(&log_path(&path, &instance, &instance["try_number"]), &mut |text| {
+            last.extend(text.lines().map(str::to_owned));
             last.drain(..last.len().saturating_sub(LAST_LINES));
             Ok(())
         });

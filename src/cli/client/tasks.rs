@@ -136,7 +136,9 @@ fn logs(api: &Api, instance: &Value, try_number: Option<u32>, follow: bool) -> R
     ensure!(last > 0, "`{}` has not run, so it has no log", label(instance));
     ensure!((1..=last).contains(&number), "`{}` has no try {number}; its latest is {latest}", label(instance));
     let path = log_path(&path_of(instance), instance, &number.into());
-    api.lines(&format!("{path}&follow={follow}"), &mut |line| print(&log_line(line)))
+    api.lines(&format!("{path}&follow={follow}"), &mut |text| {
+        write(&text.lines().map(|line| log_line(line) + "\n").collect::<String>())
+    })
 }
 
 #[derive(Args)]
