@@ -11,9 +11,9 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use tokio::{runtime::Handle, sync::mpsc};
 
-const LEAST_STOCK: usize = 12;
+const LEAST_STOCK: usize = 10;
 const MOST_STOCK: usize = 32;
-const RESERVE: usize = 5;
+const RESERVE: usize = 4;
 const MAKERS: usize = 2;
 const LULL: Duration = Duration::from_millis(8);
 
