@@ -11,13 +11,11 @@ use super::{
         dagwind_server::{Dagwind, DagwindServer},
         deploy_request::Content,
     },
-    sizes::Bounded,
 };
 use crate::{
     auth::DagPart,
     model::{
         json_input::read_object,
-        limits::InputLimits,
         listing::{Page, cursor_at},
     },
     rules::{
@@ -38,10 +36,9 @@ use crate::{
 
 pub(super) struct Api(Service);
 
-pub(super) fn server(service: Service) -> Gate<Bounded> {
-    let (api, limits) = (DagwindServer::new(Api(service.clone())), service.settings.limits);
-    let (ordinary, roomy) = (Bounded(api.clone(), InputLimits { max_bundle_bytes: 0, ..limits }), Bounded(api, limits));
-    Gate { service, admits: Admits::Callers, ordinary, roomy }
+pub(super) fn server(service: Service) -> Gate<DagwindServer<Api>> {
+    let inner = DagwindServer::new(Api(service.clone()));
+    Gate { service, admits: Admits::Callers, inner, limited_to: DagwindServer::max_decoding_message_size }
 }
 
 type Reply<T> = Result<Response<T>, Status>;

@@ -14,8 +14,10 @@ use tonic::{
     transport::server::{TcpConnectInfo, TlsConnectInfo},
 };
 
+use super::sizes::Room;
 use crate::{
     auth::{Action, Caller, Peer, Resource},
+    model::limits::InputLimits,
     service::Service,
 };
 
@@ -23,10 +25,9 @@ use crate::{
 pub(super) struct Gate<Inner> {
     pub service: Service,
     pub admits: Admits,
-    /// Serves most callers.
-    pub ordinary: Inner,
-    /// The same with room for large messages, for those who may send them.
-    pub roomy: Inner,
+    pub inner: Inner,
+    /// Limits the messages that `inner` reads. Generated services share no trait for this.
+    pub limited_to: fn(Inner, usize) -> Inner,
 }
 
 /// Whom a gate lets through, and so what it adds to a request: a [`Caller`], or the lease of a pod's job.
@@ -37,10 +38,13 @@ pub(super) enum Admits {
 }
 
 impl Admits {
-    fn gives_room(self, caller: &Caller) -> bool {
+    fn room_for(self, caller: &Caller, path: &str, limits: &InputLimits) -> Room {
         match self {
-            Self::Callers => caller.may(Action::Create, Resource::Deployments),
-            Self::CallersAndJobs => caller.may(Action::Create, Resource::Workers),
+            Self::Callers => {
+                Room::of_caller(limits, path.ends_with("/Deploy") && caller.may(Action::Create, Resource::Deployments))
+            }
+            Self::CallersAndJobs if caller.may(Action::Create, Resource::Workers) => Room::of_worker(limits),
+            Self::CallersAndJobs => Room::STRANGER,
         }
     }
 }
@@ -64,26 +68,27 @@ where
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let (Self { service, admits, ordinary, roomy }, (mut head, body)) = (self.clone(), request.into_parts());
+        let (Self { service, admits, inner, limited_to }, (mut head, body)) = (self.clone(), request.into_parts());
         Box::pin(async move {
             let secured = || head.extensions.get::<TlsConnectInfo<TcpConnectInfo>>().map(TlsConnectInfo::get_ref);
             let address =
                 head.extensions.get::<TcpConnectInfo>().or_else(secured).and_then(TcpConnectInfo::remote_addr);
             let credentials = head.headers.get("authorization").and_then(|value| value.to_str().ok());
             let job = credentials.filter(|_| admits == Admits::CallersAndJobs).and_then(|token| service.job_of(token));
-            let mut inner = if let Some(lease) = job {
+            let room = if let Some(lease) = job {
                 head.extensions.insert(lease);
-                roomy
+                Room::of_worker(&service.settings.limits)
             } else {
                 let caller = match service.authenticate(credentials, &Peer::default().at(address)).await {
                     Ok(caller) => caller,
                     Err(error) => return Ok(Status::from(error).into_http()),
                 };
-                let inner = if admits.gives_room(&caller) { roomy } else { ordinary };
+                let room = admits.room_for(&caller, head.uri.path(), &service.settings.limits);
                 head.extensions.insert(caller);
-                inner
+                room
             };
-            inner.call(http::Request::from_parts(head, body)).await
+            let reply = limited_to(inner, room.bytes).call(http::Request::from_parts(head, body));
+            Ok(room.explain(reply.await?))
         })
     }
 }

@@ -1,58 +1,45 @@
-//! How large a message of the public API may be. Only a deploy has the room of a bundle.
+//! How large a message may be. Only a deploy and a worker's calls have the room of a bundle.
 
-use std::{
-    convert::Infallible,
-    task::{Context, Poll},
-};
+use tonic::{Code, Status, body::Body, codegen::http};
 
-use tonic::{
-    Code, Status,
-    body::Body,
-    codegen::{BoxFuture, Service as Tower, http},
-    server::NamedService,
-};
-
-use super::{api::Api, proto::v1::dagwind_server::DagwindServer};
 use crate::model::limits::InputLimits;
 
 /// What a message may have beside its largest field, whose own limit gives the better error.
 const ENVELOPE_BYTES: usize = 1 << 20;
 
-#[derive(Clone)]
-pub(super) struct Bounded(pub DagwindServer<Api>, pub InputLimits);
-
-impl NamedService for Bounded {
-    const NAME: &'static str = DagwindServer::<Api>::NAME;
+pub(super) struct Room {
+    pub bytes: usize,
+    /// The limit that a refusal quotes, and the setting that raises it.
+    setting: Option<(usize, &'static str)>,
 }
 
-impl Tower<http::Request<Body>> for Bounded {
-    type Response = http::Response<Body>;
-    type Error = Infallible;
-    type Future = BoxFuture<Self::Response, Infallible>;
+impl Room {
+    /// For one who calls the workers' service without being a worker. It is gRPC's usual limit.
+    pub const STRANGER: Self = Self { bytes: 4 << 20, setting: None };
 
-    /// Generated services are always ready.
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
+    pub fn of_worker(limits: &InputLimits) -> Self {
+        // A report may hold a few XComs of the largest size.
+        Self { bytes: limits.max_xcom_bytes.saturating_mul(4).max(limits.max_bundle_bytes), setting: None }
     }
 
-    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let InputLimits { max_body_bytes, max_bundle_bytes, .. } = self.1;
-        let (limit, setting) = if request.uri().path().ends_with("/Deploy") && max_bundle_bytes > max_body_bytes {
-            (max_bundle_bytes, "DAGWIND_MAX_BUNDLE_BYTES")
+    pub fn of_caller(limits: &InputLimits, is_deploying: bool) -> Self {
+        let (limit, setting) = if is_deploying && limits.max_bundle_bytes > limits.max_body_bytes {
+            (limits.max_bundle_bytes, "DAGWIND_MAX_BUNDLE_BYTES")
         } else {
-            (max_body_bytes, "DAGWIND_MAX_BODY_BYTES")
+            (limits.max_body_bytes, "DAGWIND_MAX_BODY_BYTES")
         };
-        let reply = self.0.clone().max_decoding_message_size(limit.saturating_add(ENVELOPE_BYTES)).call(request);
-        Box::pin(async move {
-            let reply = reply.await?;
-            // tonic's own refusal names no setting.
-            let is_too_large =
-                |status: Status| status.code() == Code::OutOfRange && status.message().contains("length too large");
-            if Status::from_header_map(reply.headers()).is_some_and(is_too_large) {
-                let detail = format!("the message is past the limit of {limit} bytes ({setting})");
-                return Ok(Status::out_of_range(detail).into_http());
+        Self { bytes: limit.saturating_add(ENVELOPE_BYTES), setting: Some((limit, setting)) }
+    }
+
+    /// Rewords tonic's refusal of a large message, which names no setting.
+    pub fn explain(&self, reply: http::Response<Body>) -> http::Response<Body> {
+        let is_too_large =
+            |status: Status| status.code() == Code::OutOfRange && status.message().contains("length too large");
+        match self.setting {
+            Some((limit, setting)) if Status::from_header_map(reply.headers()).is_some_and(is_too_large) => {
+                Status::out_of_range(format!("the message is past the limit of {limit} bytes ({setting})")).into_http()
             }
-            Ok(reply)
-        })
+            _ => reply,
+        }
     }
 }

@@ -22,12 +22,8 @@ use crate::{
 pub(super) struct WorkersDoor(Service);
 
 pub(super) fn server(service: Service) -> Gate<WorkersServer<WorkersDoor>> {
-    let limits = service.settings.limits;
-    // A report may hold a few XComs of the largest size.
-    let largest = limits.max_xcom_bytes.saturating_mul(4).max(limits.max_bundle_bytes);
-    let ordinary = WorkersServer::new(WorkersDoor(service.clone()));
-    let roomy = ordinary.clone().max_decoding_message_size(largest);
-    Gate { service, admits: Admits::CallersAndJobs, ordinary, roomy }
+    let inner = WorkersServer::new(WorkersDoor(service.clone()));
+    Gate { service, admits: Admits::CallersAndJobs, inner, limited_to: WorkersServer::max_decoding_message_size }
 }
 
 /// Who sent a request, who must be a worker.
