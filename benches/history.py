@@ -17,7 +17,7 @@ from rig import Server, cli_seconds, grpc_seconds, serve, sql, timed, upload
 
 DAGS, TASKS, RUNS, CALLS = 100, 100, 1000, 100
 FIRST_DAY = datetime(2020, 1, 1)
-NAMES = {"dag_id": "dag7", "dag_run_id": "day50", "task_id": "t1", "map_index": -1, "name": "all", "uri": "table7"}
+NAMES = {"dag_id": "dag7", "dag_run_id": "day50", "task_id": "t1", "map_index": -1, "name": "all"}
 #: These answer 404 when they have nothing to list.
 NEED_ENTRIES = ("queuedEvent", "listMapped")
 GRPC_CALLS: list[tuple[str, dict[str, Any]]] = [
@@ -74,7 +74,7 @@ def show(name: str, seconds: list[float]) -> None:
     print(f"{sorted(seconds)[len(seconds) * 99 // 100 - 1] * 1000:8.1f}  {name}", flush=True)
 
 
-def measure(server: Server, runs: int, times: int) -> None:
+def measure(server: Server, runs: int) -> None:
     calls: list[tuple[str, str, Any]] = [("GET", path, None) for path in [*lists(server), *searches(runs)]]
     calls += [
         ("POST", "/dags/~/dagRuns/list", {"dag_ids": ["dag7", "dag8"], "states": ["failed"]}),
@@ -82,11 +82,11 @@ def measure(server: Server, runs: int, times: int) -> None:
         ("POST", "/dags/dag7/dagRuns", {}),
     ]
     for call in calls:
-        show(" ".join(call[:2]), [timed(lambda call=call: server.ok(*call)) for _ in range(times)])
+        show(" ".join(call[:2]), [timed(lambda call=call: server.ok(*call)) for _ in range(CALLS)])
     for method, message in GRPC_CALLS:
-        show(f"gRPC {method} {json.dumps(message)}", grpc_seconds(server, method, message, times))
+        show(f"gRPC {method} {json.dumps(message)}", grpc_seconds(server, method, message, CALLS))
     for words in COMMANDS:
-        show(f"dagwind {words}", cli_seconds(server, words, times))
+        show(f"dagwind {words}", cli_seconds(server, words, CALLS))
 
 
 def main() -> None:
@@ -95,7 +95,7 @@ def main() -> None:
     runs = RUNS // parser.parse_args().shrink
     with serve() as server:
         fill(server, runs)
-        measure(server, runs, CALLS)
+        measure(server, runs)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ use crate::{
     model::{
         dag::DagSpec,
         ids::Name,
-        limits::{InputLimits, check_nesting},
+        limits::{InputLimits, check_depth},
         operators,
         task::{Runner, TaskSpec},
     },
@@ -25,7 +25,7 @@ pub fn from_python(stored: Value, file: &str, limits: &InputLimits) -> Result<Da
     let dag = Place::default().called(format!("DAG `{}`", stored["dag_id"].as_str().unwrap_or_default()));
     let mut report = Report::default();
     let count = stored["tasks"].as_array().map_or(0, Vec::len);
-    let nesting = stored.as_object().map_or(Ok(()), |dag| check_nesting("it", dag));
+    let nesting = check_depth("it", &stored);
     let spec = report
         .accept(&dag, Code::LimitExceeded, checks::within_task_limit(count, limits).and(nesting))
         .and_then(|()| report.accept(&dag, Code::InvalidArgument, serde_path_to_error::deserialize(stored)))

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
+use super::Segment;
 use crate::model::{Object, run::Run};
 
 /// Every string that the callers of some runs supplied.
@@ -21,6 +22,10 @@ impl CallerText {
 
     pub fn includes(&self, text: &str) -> bool {
         self.0.contains(text.trim())
+    }
+
+    pub fn segment(&self, text: &str) -> Segment {
+        if self.includes(text) { Segment::Caller(text.into()) } else { Segment::Author(text.into()) }
     }
 
     /// A Bash task passes on only the last line that it printed, without the space around it.

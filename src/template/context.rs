@@ -104,8 +104,7 @@ impl Context {
 
     /// Text that reaches a field without a template, as a mapped XCom does, ready for [`quote`](super::quote).
     pub fn segments_of(&self, text: &str) -> Vec<Segment> {
-        let is_callers = CallerText::of([&*self.run]).includes(text);
-        vec![if is_callers { Segment::Caller(text.into()) } else { Segment::Author(text.into()) }]
+        vec![CallerText::of([&*self.run]).segment(text)]
     }
 
     pub(super) fn dag(&self) -> &DagSpec {

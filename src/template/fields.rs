@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Context, Dialect, Lookups, Segment, TemplateError, globals::Globals, jinja, quote, text::Text};
+use super::{
+    Context, Dialect, Lookups, Segment, TemplateError, caller::CallerText, globals::Globals, jinja, quote, text::Text,
+};
 use crate::model::{
     Object,
     limits::InputLimits,
@@ -50,9 +52,13 @@ pub fn render_arguments(
 
 /// Keeps the caller's text as text in a value that reaches a field without a template, as a mapped XCom does.
 pub fn quote_returned(value: &mut Value, syntax: Syntax, context: &Context) -> Result<(), String> {
-    let inner = |value: &mut Value| quote_returned(value, syntax.inside(), context);
+    quote_strings(value, syntax, &CallerText::of([&*context.run]))
+}
+
+fn quote_strings(value: &mut Value, syntax: Syntax, callers: &CallerText) -> Result<(), String> {
+    let inner = |value: &mut Value| quote_strings(value, syntax.inside(), callers);
     match value {
-        Value::String(text) => *text = quote(&context.segments_of(text), syntax, Dialect::Unknown)?,
+        Value::String(text) => *text = quote(&[callers.segment(text)], syntax, Dialect::Unknown)?,
         Value::Array(items) => items.iter_mut().try_for_each(inner)?,
         Value::Object(fields) => fields.values_mut().try_for_each(inner)?,
         _ => {}
